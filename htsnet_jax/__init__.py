@@ -1,0 +1,36 @@
+"""HTSNet: video anomaly detection in JAX. The names below load on first use, since JAX is slow to."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Config": "config",
+    "UserError": "errors",
+    "evaluate": "commands.evaluate",
+    "evaluate_scores": "commands.evaluate",
+    "load": "commands.load",
+    "load_config": "config_files",
+    "predict": "commands.predict",
+    "read_segments": "commands.load",
+    "train": "commands.train",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from htsnet_jax.commands.evaluate import evaluate as evaluate
+    from htsnet_jax.commands.evaluate import evaluate_scores as evaluate_scores
+    from htsnet_jax.commands.load import load as load
+    from htsnet_jax.commands.load import read_segments as read_segments
+    from htsnet_jax.commands.predict import predict as predict
+    from htsnet_jax.commands.train import train as train
+    from htsnet_jax.config import Config as Config
+    from htsnet_jax.config_files import load_config as load_config
+    from htsnet_jax.errors import UserError as UserError
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

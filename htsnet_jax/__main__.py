@@ -1,0 +1,3 @@
+from htsnet_jax.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,54 @@
+"""The `htsnet` command."""
+
+import logging
+import signal
+from collections.abc import Sequence
+from typing import Any
+
+import htsnet_jax as api
+from htsnet_jax.cli import messages
+from htsnet_jax.cli.options import SETTING, build_parser
+from htsnet_jax.console import log
+from htsnet_jax.errors import UserError
+
+MISTAKE = 2
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    messages.show_log()
+    # Orbax tells of every save through absl.
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    try:
+        options = vars(build_parser().parse_args(arguments))
+        return _run(options.pop("command"), options)
+    except UserError as error:
+        log.error(str(error))
+    except OSError as error:
+        log.error(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return MISTAKE
+
+
+def _run(command: str, options: dict[str, Any]) -> int:
+    if "config" in options:
+        names = [name for name in options if name.startswith(SETTING)]
+        settings = {name.removeprefix(SETTING): options.pop(name) for name in names}
+        options["config"] = api.load_config(options["config"], settings)
+    outcome = _evaluate(**options) if command == "eval" else getattr(api, command)(**options)
+    if outcome is None:
+        return 0
+    messages.summarise(outcome)
+    return MISTAKE if outcome.failures else 0
+
+
+def _evaluate(
+    run: str | None, scores: str | None, data: str | None, threshold: float | None, **rest: Any
+) -> Any:
+    if run is not None:
+        if threshold is not None:
+            raise UserError("--threshold goes with --scores. A run has its own threshold.")
+        return api.evaluate(run, data, **rest)
+    if scores is None or data or not (rest["labels"] and rest["out"]):
+        raise UserError("--scores needs --labels and --out, and takes no --data.")
+    return api.evaluate_scores(scores, threshold=threshold, **rest)

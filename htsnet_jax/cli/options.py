@@ -1,0 +1,102 @@
+"""The command line's options."""
+
+import argparse
+import dataclasses
+import json
+import math
+from typing import Any, NoReturn
+
+import docstring_parser
+
+from htsnet_jax import __version__
+from htsnet_jax.config import Config
+from htsnet_jax.errors import UserError
+
+SETTING = "setting:"
+"""Marks the options that are fields of Config."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="htsnet", description="Video anomaly detection in JAX.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    train = command("train", "Train or resume a run, then evaluate it if there are labels.")
+    train.add_argument("--data", metavar="DIR", help="default: a built-in generated scene")
+    train.add_argument("--out", metavar="RUN", default="runs/default", help="default: %(default)s")
+    _add_subset(train)
+    _add_settings(train)
+
+    evaluate = command("eval", "Measure a run, or any method's scores, against labels.")
+    what = evaluate.add_mutually_exclusive_group(required=True)
+    what.add_argument("--run", help="a trained run")
+    what.add_argument("--scores", metavar="FILE", help="a CSV of video,frame,score")
+    evaluate.add_argument("--data", metavar="DIR", help="default: the run's own")
+    evaluate.add_argument("--labels", metavar="PATH", help="default: the data's own")
+    evaluate.add_argument("--out", metavar="DIR", help="default: RUN/eval")
+    evaluate.add_argument("--threshold", type=finite, help="with --scores, to find events")
+    _add_subset(evaluate)
+    _add_fps(evaluate)
+
+    predict = command("predict", "Score videos. Needs no labels.")
+    predict.add_argument("--run", required=True, help="a trained run")
+    predict.add_argument("--out", metavar="DIR", required=True, help="where the results go")
+    _add_inputs(predict)
+    return parser
+
+
+def finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(text)
+    return value
+
+
+def positive(text: str) -> float:
+    if (value := finite(text)) <= 0:
+        raise ValueError(text)
+    return value
+
+
+def _add_inputs(parser: argparse.ArgumentParser) -> None:
+    text = "video files, frame folders, or folders of these"
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help=text)
+    _add_fps(parser)
+
+
+def _add_fps(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fps", type=positive, help="the frame rate, where the input has no clock")
+
+
+def _add_subset(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--subset", action="store_true", help="allow labels for absent videos")
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="a YAML file, or a shipped config's name")
+
+    def add(section: Any, prefix: str) -> None:
+        docs = docstring_parser.parse_from_object(type(section))
+        group = parser.add_argument_group(prefix.rstrip(".") or "settings", docs.short_description)
+        texts = {param.arg_name: param.description for param in docs.params}
+        for field in dataclasses.fields(section):
+            value, name = getattr(section, field.name), prefix + field.name
+            if dataclasses.is_dataclass(value):
+                add(value, name + ".")
+                continue
+            text = f"{texts.get(field.name) or ''} [{json.dumps(value)}]".replace("%", "%%")
+            group.add_argument(
+                f"--{name}", dest=SETTING + name, default=argparse.SUPPRESS, metavar="X", help=text
+            )
+
+    add(Config(), "")

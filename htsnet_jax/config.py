@@ -1,0 +1,193 @@
+"""Every setting, and the only home of defaults. Lengths are in working pixels, times in seconds."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from htsnet_jax.errors import UserError
+
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, as fractions of the frame."""
+
+CELL = 4
+"""The side of a heat-map cell. It follows from the encoder's first layer."""
+
+
+@dataclass(frozen=True)
+class Footage:
+    """How video becomes segments."""
+
+    max_rows: int = 160
+    """The working resolution: taller frames are scaled down to this many rows."""
+    crop: Box = (0.0, 0.0, 1.0, 1.0)
+    """The part of the frame to use: [left, top, right, bottom] in fractions of the frame."""
+    ignore: tuple[Box, ...] = ()
+    """Areas to blank out, such as a clock: a list of boxes like crop."""
+    frames: int = 5
+    """Frames in a segment; odd."""
+    gap_s: float = 0.2
+    """Time between the frames of a segment."""
+    stride: int = 2
+    """A segment starts every this many gaps."""
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The CNN."""
+
+    width: int = 32
+    """Channels of the convolutions, and the length of a segment's feature vector."""
+    blocks: int = 3
+    """Residual 3x3 convolutions."""
+    places: tuple[int, int, int] = (8, 12, 16)
+    """Rows, columns and channels of the learned table of places."""
+    top_cells: int = 24
+    """A segment's logit and features are the means over this many highest cells."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The graph head."""
+
+    window: int = 64
+    """Segments in one graph. Longer videos are scored in overlapping windows."""
+    reach: int | None = 5
+    """Edges join segments at most this far apart; null makes both graphs complete."""
+    embedding: tuple[int, ...] = (16,)
+    """Widths of the layers between the encoder's features and the graphs."""
+    hidden: int = 16
+    """Width between the two graph layers of a branch."""
+    dropout: float = 0.0
+    """Dropout in the embedding."""
+    anchored: bool = True
+    """Propagate the encoder's logits and learn a bounded correction; false is eq. 1-6 as printed."""
+
+
+@dataclass(frozen=True)
+class Mix:
+    """How often each kind of training crop is drawn. docs/method.md describes the kinds."""
+
+    untouched: int = 9
+    anywhere: int = 1
+    pasted: int = 4
+    hurried: int = 3
+    fast: int = 2
+    gliding: int = 2
+    pushed: int = 2
+    enlarged: int = 1
+    misplaced: int = 1
+    wide: int = 2
+    rolling: int = 1
+    lying: int = 1
+    blob: int = 2
+    crossing: int = 1
+
+
+@dataclass(frozen=True)
+class Training:
+    """The recipe."""
+
+    batch: int = 48
+    """Crops in a step, over all devices together."""
+    crop: int = 48
+    """The side of a training crop."""
+    learning_rate: float = 4e-3
+    """The peak of the one-cycle schedule."""
+    weight_decay: float = 0.05
+    """AdamW's decay, on matrices only."""
+    mix: Mix = Mix()
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """From scores to events."""
+
+    holdout: float = 0.1
+    """The share of the normal footage that is kept from training to set the threshold."""
+    quantile: float = 0.99
+    """The threshold is this quantile of the held-out segments' scores."""
+    min_segments: int = 2
+    """K of eq. 12: an event lasts at least this many segments."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Settings that change no result, and may differ when a run resumes."""
+
+    cache: str | None = None
+    """Where decoded training videos are kept; by default in the user's cache folder."""
+    log_every: int = 50
+    """Steps between log lines. The host waits for the device only then."""
+    save_every_s: float = 60.0
+    """Time between checkpoints."""
+
+
+@dataclass(frozen=True)
+class Config:
+    """All settings of a run."""
+
+    seed: int = 0
+    """Seeds the weights and every sample."""
+    steps: int = 4000
+    """Training steps."""
+    fps: float | None = None
+    """The frame rate of frame folders. Video files have their own."""
+    footage: Footage = Footage()
+    encoder: Encoder = Encoder()
+    graph: Graph = Graph()
+    training: Training = Training()
+    alarm: Alarm = Alarm()
+    machine: Machine = Machine()
+
+    def __post_init__(self) -> None:
+        values = flatten(self)
+        for name, holds, wanted in _rules(self, values):
+            if not holds:
+                raise UserError(f"The setting {name} is {values[name]}; it must be {wanted}.")
+
+
+def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
+    """Settings by dotted name."""
+    flat = {}
+    for field in dataclasses.fields(section):
+        value, name = getattr(section, field.name), prefix + field.name
+        flat |= flatten(value, name + ".") if dataclasses.is_dataclass(value) else {name: value}
+    return flat
+
+
+def recipe(config: Config) -> dict[str, Any]:
+    """The settings that decide a run's result."""
+    return {k: v for k, v in flatten(config).items() if not k.startswith("machine.")}
+
+
+_MAY_BE_ZERO = ("seed", "training.mix.", "training.weight_decay", "graph.dropout", "machine.save")
+
+
+def _rules(config: Config, values: dict[str, Any]) -> list[tuple[str, bool, str]]:
+    rules = []
+    for name, value in values.items():
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            if name.startswith(_MAY_BE_ZERO):
+                rules.append((name, 0 <= value < 2**31, "0 or more, and below 2**31"))
+            else:
+                rules.append((name, 0 < value < math.inf, "above 0"))
+
+    def is_box(box: Box) -> bool:
+        return 0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1
+
+    footage, graph, training = config.footage, config.graph, config.training
+    box = "[left, top, right, bottom] in fractions from 0 to 1"
+    return [
+        *rules,
+        ("footage.crop", is_box(footage.crop), box),
+        ("footage.ignore", all(map(is_box, footage.ignore)), f"a list of {box}"),
+        ("footage.frames", footage.frames >= 3 and footage.frames % 2 == 1, "odd and at least 3"),
+        ("encoder.places", min(config.encoder.places) > 0, "three numbers above 0"),
+        ("graph.window", graph.window > 6 * (graph.reach or 1), "over six times graph.reach"),
+        ("graph.embedding", min(graph.embedding, default=0) > 0, "a list of widths above 0"),
+        ("graph.dropout", graph.dropout < 1, "below 1"),
+        ("training.crop", training.crop % CELL == 0 and training.crop >= 16, "16, 20, 24, ..."),
+        ("alarm.holdout", config.alarm.holdout <= 0.5, "at most 0.5"),
+        ("alarm.quantile", config.alarm.quantile <= 1, "at most 1"),
+    ]

@@ -1,0 +1,1 @@
+"""Files to NumPy arrays. Nothing here imports JAX."""

@@ -1,0 +1,34 @@
+"""Chooses, by time, the normal footage that is kept from training to set the threshold."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+_BLOCK_SEGMENTS = 24
+
+
+def hold_out(
+    lengths: Sequence[int], share: float, span: int, stride: int
+) -> list[Bool[np.ndarray, " _ticks"]]:
+    """Marks blocks spread evenly over the videos laid end to end; no block crosses two videos.
+
+    `span` is a segment's length and `stride` the distance between segments, in the same unit as
+    `lengths`. However short the footage, a block holds three segments where its video allows.
+    """
+    ends = np.cumsum(lengths)
+    wanted = share * ends[-1]
+    blocks = max(1, round(wanted / (_BLOCK_SEGMENTS * stride)))
+    length = max(round(wanted / blocks), span + 2 * stride)
+    held = [np.zeros(n, bool) for n in lengths]
+    for block in range(1, blocks + 1):
+        end = round(block * ends[-1] / blocks)
+        video = int(np.searchsorted(ends, end))
+        stop = max(end - (ends[video] - lengths[video]), length)
+        held[video][stop - length : stop] = True
+    return held
+
+
+def runs(flags: Bool[np.ndarray, " n"]) -> Int[np.ndarray, "runs 2"]:
+    """The start and the stop (excluded) of each run of True."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)

@@ -1,0 +1,68 @@
+"""A data set's folders.
+
+DATA/train/NAME          normal footage
+DATA/train/normal/NAME   or class folders, of which normal/ is one
+DATA/train/CLASS/NAME
+DATA/test/NAME           or test/CLASS/NAME
+DATA/labels.csv
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from htsnet_jax.data.sources import (
+    NORMAL,
+    Source,
+    clean_name,
+    entries,
+    is_frame_folder,
+    require_distinct_names,
+    sources_in,
+    subfolders,
+)
+from htsnet_jax.errors import UserError
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path
+    train: list[Source]
+    test: list[Source]
+    labels: Path | None
+
+
+def find_dataset(root: Path, fps: float | None = None) -> Dataset:
+    if not root.is_dir():
+        raise UserError(f"{root} is not a folder. --data takes one that holds train/ or test/.")
+    inside = {path.name.lower(): path for path in entries(root)}
+    if "train" not in inside and "test" not in inside:
+        raise UserError(f"{root} has no train/ or test/. Put normal videos in {root / 'train'}.")
+    train = _split(inside.get("train"), fps, training=True)
+    test = _split(inside.get("test"), fps, training=False)
+    return Dataset(root, train, test, inside.get("labels.csv"))
+
+
+def _split(folder: Path | None, fps: float | None, training: bool) -> list[Source]:
+    if folder is None:
+        return []
+    if is_frame_folder(folder):
+        raise UserError(f"{folder} holds frames. Give each video's frames a folder inside it.")
+    loose = sources_in(folder, NORMAL if training else None, fps)
+    classes = subfolders(folder)
+    if loose and classes:
+        raise UserError(
+            f"{folder} has both videos ({loose[0].path.name}) and a folder that holds no frames "
+            f"({classes[0].name}). Put every video in a class folder, or none."
+        )
+    if training and classes and not any(path.name.lower() == NORMAL for path in classes):
+        raise UserError(f"{folder} has class folders, so it needs normal/ beside them.")
+    return require_distinct_names(loose + [s for path in classes for s in _class(path, fps)])
+
+
+def _class(folder: Path, fps: float | None) -> list[Source]:
+    category = NORMAL if folder.name.lower() == NORMAL else clean_name(folder.name)
+    if nested := subfolders(folder):
+        raise UserError(f"{nested[0]} is no video. A class folder holds its videos directly.")
+    if not (sources := sources_in(folder, category, fps)):
+        raise UserError(f"{folder} holds no video. Fill it or remove it.")
+    return sources

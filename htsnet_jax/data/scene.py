@@ -1,0 +1,99 @@
+"""A generated scene, for a first run and for tests: walkers on a plaza, and a few intruders.
+
+Scores on it are a demonstration and say nothing about real footage.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import Image
+from scipy import ndimage
+
+from htsnet_jax.data.tables import write_table
+from htsnet_jax.files import whole_folder
+
+FPS = 10
+SIZE = (96, 128)
+NOTICE = "This is the built-in generated scene: its scores are a demonstration only."
+_WALKERS = 4
+_SPEED = {"runner": 34.0, "cart": 14.0}
+_YS, _XS = np.mgrid[: SIZE[0], : SIZE[1]].astype(np.float32)
+
+
+def render(
+    seed: int, frames: int, intruder: str | None = None, during: tuple[int, int] = (0, 0)
+) -> UInt8[np.ndarray, "frames rows columns"]:
+    """A clip, with an intruder from frame during[0] to during[1], counted from 1."""
+    rng = np.random.default_rng(seed)
+    texture = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=SIZE), 2)
+    plaza = (150 + 40 * texture + 0.2 * _YS).astype(np.float32)
+    lanes = rng.uniform(14, SIZE[0] - 14, _WALKERS + 1)
+    starts, shades = rng.uniform(0, SIZE[1], _WALKERS + 1), rng.uniform(25, 85, _WALKERS + 1)
+    speeds = rng.uniform(7, 12, _WALKERS + 1) * rng.choice([-1, 1], _WALKERS + 1)
+    clip = np.empty((frames, *SIZE), np.uint8)
+    for frame in range(frames):
+        time, canvas = frame / FPS, plaza.copy()
+        for i in range(_WALKERS):
+            x = (starts[i] + speeds[i] * time) % (SIZE[1] + 16) - 8
+            _draw(canvas, "walker", lanes[i], x, shades[i], time + i)
+        if intruder and during[0] <= frame + 1 <= during[1]:
+            # It turns back at the edges, so that it is in view for as long as it is labelled.
+            span = SIZE[1] - 20
+            travelled = starts[-1] + _SPEED.get(intruder, speeds[-1]) * time
+            x = 10 + abs(travelled % (2 * span) - span)
+            _draw(canvas, intruder, lanes[-1], x, shades[-1], time)
+        clip[frame] = (canvas + rng.normal(0, 1.5, SIZE)).clip(0, 255)
+    return clip
+
+
+def _draw(
+    canvas: Float[np.ndarray, "rows columns"],
+    kind: str,
+    y: float,
+    x: float,
+    shade: float,
+    time: float,
+) -> None:
+    def ellipse(down: float, right: float, height: float, width: float, grey: float) -> None:
+        box = np.s_[max(0, int(y) - 16) : int(y) + 16, max(0, int(x) - 16) : max(0, int(x) + 16)]
+        radius = np.hypot((_YS[box] - y - down) / height, (_XS[box] - x - right) / width)
+        canvas[box] += (grey - canvas[box]) * ((1 - radius) * min(height, width) + 0.5).clip(0, 1)
+
+    if kind == "cart":
+        ellipse(0, 0, 6, 12, shade)
+        ellipse(6, -7, 2.5, 2.5, 15)
+        ellipse(6, 7, 2.5, 2.5, 15)
+        return
+    step = 2 * np.sin(6 * time)
+    ellipse(-8, 0, 2.2, 2.2, shade + 20)
+    ellipse(-1, 0, 5.5, 3.2, shade)
+    ellipse(6, step, 4, 1.2, shade)
+    ellipse(6, -step, 4, 1.2, shade)
+
+
+def write_frames(folder: Path, clip: UInt8[np.ndarray, "frames rows columns"]) -> None:
+    folder.mkdir(parents=True)
+    for number, frame in enumerate(clip, start=1):
+        Image.fromarray(frame).save(folder / f"{number:04}.pgm")
+
+
+def write_scene(
+    root: Path,
+    normal: int = 8,
+    intruders: Sequence[str | None] = ("runner", "cart", None, "runner", "cart", "runner"),
+    frames: int = 150,
+) -> None:
+    """A data set of frame folders at FPS. An intruder stays for a third of its test clip."""
+    with whole_folder(root) as folder:
+        for i in range(normal):
+            write_frames(folder / "train" / f"walk{i + 1}", render(i, frames))
+        labels = []
+        for i, intruder in enumerate(intruders):
+            start = 1 + frames * (1 + i % 4) // 8
+            during, name = (start, start + frames // 3 - 1), f"{intruder or 'walk'}{i + 1}"
+            write_frames(folder / "test" / name, render(1000 + i, frames, intruder, during))
+            if intruder:
+                labels.append((name, *during))
+        write_table(folder / "labels.csv", ("video", "start_frame", "end_frame"), labels)

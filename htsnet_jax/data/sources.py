@@ -1,0 +1,134 @@
+"""What counts as a video on disk, and what it is called."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from htsnet_jax.errors import UserError
+from htsnet_jax.files import hash_files, hash_json
+
+VIDEO_SUFFIXES = {
+    *(".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg"),
+    *(".wmv", ".asf", ".flv", ".ts", ".mts", ".m2ts", ".3gp", ".ogv"),
+}
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"}
+NORMAL = "normal"
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """One video: a file or a folder of frames."""
+
+    name: str
+    path: Path
+    category: str | None = None
+    """Its class folder's name, or NORMAL; None where it lies in no class folder."""
+    fps: float | None = None
+    """The rate of a frame folder. A video file has timestamps."""
+
+    @property
+    def anomalous(self) -> bool:
+        return self.category not in (None, NORMAL)
+
+    def digest(self) -> str:
+        """Identifies the content, wherever it lies and whatever it is called."""
+        if not self.path.is_dir():
+            return hash_files([self.path])
+        frames = numbered_frames(self.path)
+        return hash_json([hash_files(frames.values()), list(frames), self.fps])
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts clip2 before clip10."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+
+
+def clean_name(name: str) -> str:
+    """macOS stores accents decomposed and a label file seldom does, so both are composed."""
+    return unicodedata.normalize("NFC", name.encode(errors="replace").decode()).strip()
+
+
+def entries(folder: Path) -> list[Path]:
+    """A folder's contents in natural order, without what file managers leave behind."""
+    kept = (p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in _CLUTTER)
+    return sorted(kept, key=lambda path: natural_key(path.name))
+
+
+def is_video_file(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()
+
+
+def is_frame_folder(path: Path) -> bool:
+    """Pictures beside videos or folders are thumbnails, not frames."""
+    if not path.is_dir():
+        return False
+    inside = entries(path)
+    return any(p.suffix.lower() in IMAGE_SUFFIXES for p in inside) and not any(
+        is_video_file(p) or p.is_dir() for p in inside
+    )
+
+
+def numbered_frames(folder: Path) -> dict[int, Path]:
+    """The folder's pictures by position from 0, going by the last number in each name."""
+    frames: dict[int, Path] = {}
+    for path in entries(folder):
+        if path.suffix.lower() not in IMAGE_SUFFIXES:
+            continue
+        numbers = re.findall(r"[0-9]+", path.stem)
+        if not numbers:
+            raise UserError(f"{path} has no frame number in its name. Move it out or number it.")
+        if (twin := frames.setdefault(int(numbers[-1]), path)) != path:
+            raise UserError(f"{twin} and {path.name} have the same frame number. Keep one.")
+    first = min(frames)
+    return {number - first: frames[number] for number in sorted(frames)}
+
+
+def source_at(path: Path, category: str | None = None, fps: float | None = None) -> Source:
+    if path.is_dir():
+        return Source(clean_name(path.name or path.resolve().name), path, category, fps)
+    return Source(clean_name(path.stem), path, category)
+
+
+def sources_in(folder: Path, category: str | None, fps: float | None) -> list[Source]:
+    """The videos that lie directly in a folder."""
+    paths = [path for path in entries(folder) if is_video_file(path) or is_frame_folder(path)]
+    return [source_at(path, category, fps) for path in paths]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The folders in a folder that are not videos themselves."""
+    return [path for path in entries(folder) if path.is_dir() and not is_frame_folder(path)]
+
+
+def find_inputs(paths: Iterable[Path], fps: float | None) -> list[Source]:
+    """Video files, frame folders, and all of these under any other folder."""
+
+    def below(folder: Path) -> list[Source]:
+        return sources_in(folder, None, fps) + [s for f in subfolders(folder) for s in below(f)]
+
+    sources = []
+    for path in paths:
+        if not path.exists():
+            raise UserError(f"{path} does not exist.")
+        if not path.is_dir() or is_frame_folder(path):
+            sources.append(source_at(path, None, fps))
+        elif found := below(path):
+            sources += found
+        else:
+            raise UserError(f"{path} holds no video file and no folder of frames.")
+    return require_distinct_names(list({s.path.resolve(): s for s in sources}.values()))
+
+
+def require_distinct_names(sources: list[Source]) -> list[Source]:
+    seen: dict[str, Source] = {}
+    for source in sources:
+        if (twin := seen.setdefault(source.name.casefold(), source)) is not source:
+            raise UserError(
+                f"{twin.path} and {source.path} are both called {source.name!r}, "
+                "so their results could not be told apart. Rename one."
+            )
+    return sources

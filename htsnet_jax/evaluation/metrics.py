@@ -1,0 +1,71 @@
+"""Frame-level metrics. Scores count as they are: none is rescaled per video."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Real
+from sklearn import metrics
+
+from htsnet_jax.data.holdout import runs
+from htsnet_jax.scoring.results import Event, FrameScores
+
+Truths = Mapping[str, Bool[np.ndarray, " _frames"]]
+
+
+def auc(truth: Bool[np.ndarray, " n"], scores: Real[np.ndarray, " n"]) -> float | None:
+    return float(metrics.roc_auc_score(truth, scores)) if _has_both(truth) else None
+
+
+def equal_error_rate(truth: Bool[np.ndarray, " n"], scores: Float[np.ndarray, " n"]) -> float:
+    """Where the ROC curve, with straight lines between its points, has as many misses as alarms."""
+    false, true, _ = metrics.roc_curve(truth, scores)
+    return float(np.interp(1.0, false + true, false))
+
+
+def measure(
+    videos: Sequence[FrameScores], truths: Truths, events: Sequence[Event] | None
+) -> dict[str, Any]:
+    """None stands for undefined. Without events there are no alarm rates."""
+    each = [truths[video.video] for video in videos]
+    truth, scores = np.concatenate(each), np.concatenate([video.scores for video in videos])
+    oracle = np.concatenate([np.full(len(t), t.any()) for t in each])
+    encoders = [video.encoder for video in videos if video.encoder is not None]
+    within = [auc(t, video.scores) for t, video in zip(each, videos, strict=True)]
+    defined = [value for value in within if value is not None]
+    both = _has_both(truth)
+    return {
+        "auc": auc(truth, scores),
+        "auc_encoder_only": (
+            auc(truth, np.concatenate(encoders)) if len(encoders) == len(videos) else None
+        ),
+        "auc_macro": float(np.mean(defined)) if defined else None,
+        "auc_anomalous_videos": auc(truth[oracle], scores[oracle]),
+        "auc_video_oracle": auc(truth, oracle.astype(float)),
+        "ap": float(metrics.average_precision_score(truth, scores)) if truth.any() else None,
+        "eer": equal_error_rate(truth, scores) if both else None,
+        **_alarm_rates(videos, truths, events),
+        "pattern_accuracy": None,
+        "frames": len(truth),
+        "anomalous_frames": int(truth.sum()),
+    }
+
+
+def _alarm_rates(
+    videos: Sequence[FrameScores], truths: Truths, events: Sequence[Event] | None
+) -> dict[str, float | None]:
+    if events is None:
+        return {"false_alarm_rate": None, "ranges_hit": None}
+    alarms = {video.video: np.zeros(len(video.scores), bool) for video in videos}
+    for event in events:
+        alarms[event.video][event.start_frame - 1 : event.end_frame] = True
+    normal = np.concatenate([alarm[~truths[name]] for name, alarm in alarms.items()])
+    hits = [alarm[a:b].any() for name, alarm in alarms.items() for a, b in runs(truths[name])]
+    return {
+        "false_alarm_rate": float(normal.mean()) if len(normal) else None,
+        "ranges_hit": float(np.mean(hits)) if hits else None,
+    }
+
+
+def _has_both(truth: Bool[np.ndarray, " n"]) -> bool:
+    return bool(truth.any() and not truth.all())

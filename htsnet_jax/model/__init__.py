@@ -1,0 +1,1 @@
+"""The network: pure Flax and jraph, with no I/O."""

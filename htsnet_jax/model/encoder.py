@@ -1,0 +1,96 @@
+"""The CNN: a segment's frames to a logit for each cell, and from those to one for the segment."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Real
+
+from htsnet_jax import config
+from htsnet_jax.config import CELL
+
+
+class Places(NamedTuple):
+    """Where the centres of a crop's cells lie in the whole frame, from 0 to 1."""
+
+    rows: Float[Array, "... rows"]
+    columns: Float[Array, "... columns"]
+
+
+class Encoding(NamedTuple):
+    heat: Float[Array, "segments rows columns"]
+    logit: Float[Array, " segments"]
+    feature: Float[Array, "segments width"]
+
+
+def places_of(corner: Real[Array, "*n 2"], crop: tuple[int, int], frame: tuple[int, int]) -> Places:
+    """The places of crops whose top left pixels are at `corner`."""
+    rows, columns = (
+        (corner[..., axis, None] + (jnp.arange(crop[axis] // CELL) + 0.5) * CELL) / frame[axis]
+        for axis in (0, 1)
+    )
+    return Places(rows, columns)
+
+
+class SceneEncoder(nn.Module):
+    """Fully convolutional, so that it trains on crops and scores whole frames.
+
+    What is normal depends on the place (far things are small and slow), so the last layers also
+    see each cell's coordinates and a coarse learned table of places.
+    """
+
+    settings: config.Encoder
+
+    @nn.compact
+    def __call__(
+        self,
+        segments: Real[Array, "n frames height width"],
+        places: Places | None = None,
+        train: bool = False,
+    ) -> Encoding:
+        count, _, height, width = segments.shape
+        if places is None:
+            places = places_of(jnp.zeros((count, 2)), (height, width), (height, width))
+        channels = self.settings.width
+
+        def activate(x: Array) -> Array:
+            return nn.relu(nn.BatchNorm(use_running_average=not train, momentum=0.95)(x))
+
+        x = activate(nn.Dense(channels, use_bias=False)(_cells(segments)))
+        for _ in range(self.settings.blocks):
+            x = x + activate(nn.Conv(channels, (3, 3), use_bias=False)(x))
+        x = nn.relu(nn.Dense(2 * channels)(jnp.concatenate([x, self._place(places)], axis=-1)))
+        features = nn.relu(nn.Dense(channels)(x))
+        heat = nn.Dense(1, bias_init=nn.initializers.constant(-3.0))(features)[..., 0]
+
+        cells = heat.reshape(count, -1)
+        top, where = jax.lax.top_k(cells, min(self.settings.top_cells, cells.shape[1]))
+        chosen = jnp.take_along_axis(features.reshape(count, -1, channels), where[..., None], 1)
+        return Encoding(heat, top.mean(axis=1), chosen.mean(axis=1))
+
+    def _place(self, places: Places) -> Float[Array, "n rows columns channels"]:
+        table = self.param("places", nn.initializers.normal(0.1), self.settings.places)
+
+        def blend(position: Array, knots: int) -> Array:
+            return nn.relu(1 - jnp.abs(position[..., None] * (knots - 1) - jnp.arange(knots)))
+
+        rows, columns = blend(places.rows, table.shape[0]), blend(places.columns, table.shape[1])
+        learned = jnp.einsum("nia,abc,njb->nijc", rows, table, columns)
+        grid = jnp.broadcast_arrays(places.rows[:, :, None], places.columns[:, None, :])
+        return jnp.concatenate([learned, 4 * jnp.stack(grid, axis=-1) - 2], axis=-1)
+
+
+def _cells(segments: Real[Array, "n frames height width"]) -> Float[Array, "n rows columns inputs"]:
+    """Each cell's pixels in the middle frame, and the other frames' differences from them.
+
+    Pixels beyond the last whole cell are dropped: padding would look like nothing in training.
+    """
+    count, frames, height, width = segments.shape
+    rows, columns = height // CELL, width // CELL
+    x = segments[:, :, : rows * CELL, : columns * CELL].astype(jnp.float32)
+    middle = x[:, frames // 2, None]
+    is_middle = (jnp.arange(frames) == frames // 2)[:, None, None]
+    x = jnp.where(is_middle, (middle - 128) / 64, (x - middle) / 32)
+    x = x.reshape(count, frames, rows, CELL, columns, CELL).transpose(0, 2, 4, 1, 3, 5)
+    return x.reshape(count, rows, columns, -1)

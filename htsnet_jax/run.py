@@ -1,0 +1,183 @@
+"""The run folder, and the only use of Orbax. It holds no path that it needs, so it can be moved.
+
+run.json         the format version, and what the run was trained on
+config.yaml      every setting
+checkpoints/     the last two states
+threshold.json   the alarm threshold; written last, so it marks a finished run
+tensorboard/
+eval/
+"""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import orbax.checkpoint as ocp
+
+from htsnet_jax.config import Config, recipe
+from htsnet_jax.config_files import dump_config, load_config
+from htsnet_jax.errors import UserError
+from htsnet_jax.files import PARTIAL, write_json, write_text
+from htsnet_jax.model.detector import Detector, Variables
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a run was trained on."""
+
+    train_digest: str
+    size: tuple[int, int]
+    """The working size: rows and columns."""
+    data: str | None
+    """Where the data last lay; None for the built-in scene."""
+    test_digest: str
+    labels_digest: str | None
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    config: Config
+    origin: Origin
+
+    @staticmethod
+    def open(path: str | Path) -> "Run":
+        path = Path(path)
+        stored = _read_json(
+            path / "run.json", f"{path} is no run folder. `htsnet train` makes one."
+        )
+        if (version := stored.pop("format", None)) != FORMAT:
+            raise UserError(f"{path} has format {version}, not {FORMAT}. Upgrade htsnet-jax.")
+        origin = Origin(**stored | {"size": tuple(stored["size"])})
+        return Run(path, load_config(path / "config.yaml"), origin)
+
+    @property
+    def detector(self) -> Detector:
+        return Detector(self.config)
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / "threshold.json").exists()
+
+    def threshold(self) -> float:
+        missing = f"{self.path} has not finished training. Run the same `htsnet train` to resume."
+        return float(_read_json(self.path / "threshold.json", missing)["threshold"])
+
+    def set_threshold(self, threshold: float, **method: Any) -> None:
+        write_json(self.path / "threshold.json", {"threshold": threshold, **method})
+
+    def variables(self) -> Variables:
+        """The latest weights, on the default device."""
+        shapes = jax.eval_shape(self.detector.init, jax.random.key(0))
+        here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        restored = None
+        if (self.path / "checkpoints").is_dir():
+            with self.checkpoints(read_only=True) as checkpoints:
+                restored = checkpoints.restore({"variables": shapes}, here)
+        if restored is None:
+            raise UserError(f"{self.path} has no checkpoint. Run `htsnet train` to make one.")
+        return restored["variables"]
+
+    @contextmanager
+    def checkpoints(self, read_only: bool = False) -> Iterator["Checkpoints"]:
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=None if read_only else 2,
+            read_only=read_only,
+            create=not read_only,
+            cleanup_tmp_directories=not read_only,
+            enable_async_checkpointing=False,
+        )
+        with ocp.CheckpointManager(self.path.resolve() / "checkpoints", options=options) as manager:
+            yield Checkpoints(manager)
+
+
+class Checkpoints:
+    def __init__(self, manager: ocp.CheckpointManager) -> None:
+        self._manager = manager
+
+    @property
+    def latest(self) -> int | None:
+        return self._manager.latest_step()
+
+    def save(self, step: int, items: dict[str, Any]) -> None:
+        if step != self.latest:
+            parts = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
+            self._manager.save(step, args=ocp.args.Composite(**parts), force=True)
+
+    def restore(self, like: dict[str, Any], sharding: jax.sharding.Sharding) -> Any:
+        """The latest state, or None. The sharding lets it come from other devices."""
+        if self.latest is None:
+            return None
+        like = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), like
+        )
+        parts = {name: ocp.args.StandardRestore(tree) for name, tree in like.items()}
+        try:
+            restored = self._manager.restore(self.latest, args=ocp.args.Composite(**parts))
+        except Exception as error:  # Orbax and TensorStore raise plain Exception for a bad file.
+            raise UserError(
+                f"{self._manager.directory / str(self.latest)} is damaged, or config.yaml was "
+                f"edited. Copy the run again. ({str(error).splitlines()[0][:200]})"
+            ) from error
+        return {name: restored[name] for name in like}
+
+
+@contextmanager
+def claim(path: Path, config: Config, origin: Origin) -> Iterator[Run]:
+    """Creates the run, or reopens it if it is the same run, and keeps other jobs out."""
+    if path.exists() and not (path / "run.json").exists():
+        ours = {"lock", "config.yaml"} if (path / "lock").exists() else set()
+        if not path.is_dir() or any(
+            p.name not in ours and not p.name.startswith(PARTIAL) for p in path.iterdir()
+        ):
+            raise UserError(f"{path} exists and is no run folder. Choose another --out.")
+    path.mkdir(parents=True, exist_ok=True)
+    with locked(path):
+        if (path / "run.json").exists():
+            require_same_recipe(path, config)
+            if Run.open(path).origin.train_digest != origin.train_digest:
+                raise UserError(f"{path} was trained on other data. Choose another --out.")
+        write_text(path / "config.yaml", dump_config(config))
+        write_json(path / "run.json", {"format": FORMAT, **dataclasses.asdict(origin)})
+        yield Run(path, config, origin)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The operating system drops this lock when its holder dies."""
+    try:
+        lock = filelock.FileLock(path / "lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(
+            f"{path} is in use by another job. Wait, or choose another --out."
+        ) from None
+    with lock:
+        yield
+
+
+def require_same_recipe(path: Path, config: Config) -> None:
+    old, new = recipe(Run.open(path).config), recipe(config)
+    if changes := [
+        f"{name} is {old[name]}, not {new[name]}" for name in new if old[name] != new[name]
+    ]:
+        raise UserError(
+            f"{path} holds a run with other settings: {'; '.join(changes)}. "
+            f"Resume it with --config {path / 'config.yaml'}, or choose another --out."
+        )
+
+
+def _read_json(path: Path, missing: str) -> dict[str, Any]:
+    if not path.is_file():
+        raise UserError(missing)
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        raise UserError(f"{path} is damaged. Copy the run again.") from None

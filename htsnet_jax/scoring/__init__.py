@@ -1,0 +1,1 @@
+"""A video to frame scores to events."""

@@ -1,0 +1,1 @@
+"""From stored footage to trained weights."""

@@ -1,0 +1,88 @@
+"""Runs steps, and between log lines reports, saves and heeds signals."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import jax
+import numpy as np
+from tensorboardX import SummaryWriter
+
+from htsnet_jax.console import console, log, progress_bar
+from htsnet_jax.errors import UserError
+from htsnet_jax.run import Checkpoints, Run
+from htsnet_jax.training.step import Losses, State
+
+_PLAIN_LINE_EVERY_S = 20
+
+
+def to_items(state: State) -> dict[str, object]:
+    """The variables are an item of their own, so that scoring restores nothing else."""
+    rest = state._asdict()
+    return {"variables": rest.pop("variables"), "training": rest}
+
+
+def run_steps(
+    run: Run,
+    checkpoints: Checkpoints,
+    state: State,
+    advance: Callable[[State], tuple[State, Losses]],
+    stop: int,
+) -> State:
+    """Advances to step `stop` and saves. On SIGINT or SIGTERM it saves and exits."""
+    machine, done = run.config.machine, int(state.step)
+    saved = printed = time.monotonic()
+    with (
+        _deferred_signals() as signals,
+        SummaryWriter(str(run.path.resolve() / "tensorboard"), purge_step=done + 1) as board,
+        progress_bar("Training", stop, done) as update,
+    ):
+        while done < stop and not signals:
+            began, history = time.monotonic(), []
+            while len(history) < min(machine.log_every, stop - done) and not signals:
+                state, parts = advance(state)
+                history.append(parts)
+            if not history:
+                break
+            history, variables = jax.device_get((history, state.variables))
+            done, now = done + len(history), time.monotonic()
+            means = {name: np.mean([parts[name] for parts in history]) for name in history[0]}
+            if not all(np.isfinite(x).all() for x in jax.tree.leaves((means, variables))):
+                kept = f"step {checkpoints.latest}" if checkpoints.latest else "the start"
+                raise UserError(
+                    f"The loss is not finite by step {done}; {run.path} keeps its state from "
+                    f"{kept}. Train a new run with a lower --training.learning_rate."
+                )
+            rate = len(history) / (now - began)
+            for name, value in means.items():
+                board.add_scalar(f"loss/{name}", value, done)
+            board.add_scalar("steps_per_second", rate, done)
+            note = f"loss {sum(means.values()):.3f}, {rate:.1f} steps/s"
+            update(completed=done, note=note)
+            if not console.is_terminal and now - printed > _PLAIN_LINE_EVERY_S:
+                log.info(f"Step {done} of {stop}: {note}, {(stop - done) / rate:.0f} s left.")
+                printed = now
+            if now - saved >= machine.save_every_s:
+                checkpoints.save(done, to_items(state))
+                saved = time.monotonic()
+        checkpoints.save(done, to_items(state))
+    if signals:
+        log.info(f"Stopped and saved at step {done}. The same command resumes.")
+        raise SystemExit(128 + signals[0])
+    return state
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    received: list[int] = []
+    # Python lets only the main thread handle signals.
+    main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
+    before = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
