@@ -1,4 +1,4 @@
-"""HTSNet: video anomaly detection in JAX. The names below load on first use, since JAX is slow to."""
+"""HTSNet: video anomaly detection in JAX. Names load on first use, as JAX is slow to import."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

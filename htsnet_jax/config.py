@@ -61,7 +61,7 @@ class Graph:
     dropout: float = 0.0
     """Dropout in the embedding."""
     anchored: bool = True
-    """Propagate the encoder's logits and learn a bounded correction; false is eq. 1-6 as printed."""
+    """Spread the encoder's logits and learn a correction; false is eq. 1-6 as printed."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Alarm:
 
     holdout: float = 0.1
     """The share of the normal footage that is kept from training to set the threshold."""
-    quantile: float = 0.99
+    quantile: float = 0.95
     """The threshold is this quantile of the held-out segments' scores."""
     min_segments: int = 2
     """K of eq. 12: an event lasts at least this many segments."""
@@ -129,8 +129,8 @@ class Config:
 
     seed: int = 0
     """Seeds the weights and every sample."""
-    steps: int = 4000
-    """Training steps."""
+    steps: int | None = None
+    """Training steps; null fits them to the footage, from 1,000 up to 4,000 for ten minutes."""
     fps: float | None = None
     """The frame rate of frame folders. Video files have their own."""
     footage: Footage = Footage()
@@ -147,9 +147,15 @@ class Config:
                 raise UserError(f"The setting {name} is {values[name]}; it must be {wanted}.")
 
 
+def with_steps(config: Config, seconds: float) -> Config:
+    """Settles the steps. Many steps on little footage learn it by heart, and all else looks odd."""
+    fitted = min(4000, 1000 + 50 * round(seconds / 10))
+    return dataclasses.replace(config, steps=config.steps or fitted)
+
+
 def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
     """Settings by dotted name."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for field in dataclasses.fields(section):
         value, name = getattr(section, field.name), prefix + field.name
         flat |= flatten(value, name + ".") if dataclasses.is_dataclass(value) else {name: value}

@@ -61,7 +61,7 @@ def _read(file: str | Path) -> dict[str, Any]:
 
 
 def _dotted(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         name = f"{prefix}{key}"
         flat |= _dotted(value, name + ".") if isinstance(value, dict) else {name: value}

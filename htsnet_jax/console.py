@@ -12,7 +12,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 @contextmanager
-def progress_bar(title: str, total: float | None, done: float = 0) -> Iterator[Callable[..., None]]:
+def progress_bar(title: str, total: float | None, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `update(completed=..., note=...)`. The bar is drawn on a terminal only."""
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),

@@ -56,8 +56,8 @@ class Run:
         )
         if (version := stored.pop("format", None)) != FORMAT:
             raise UserError(f"{path} has format {version}, not {FORMAT}. Upgrade htsnet-jax.")
-        origin = Origin(**stored | {"size": tuple(stored["size"])})
-        return Run(path, load_config(path / "config.yaml"), origin)
+        stored["size"] = tuple(stored["size"])
+        return Run(path, load_config(path / "config.yaml"), Origin(**stored))
 
     @property
     def detector(self) -> Detector:
@@ -90,7 +90,6 @@ class Run:
     def checkpoints(self, read_only: bool = False) -> Iterator["Checkpoints"]:
         options = ocp.CheckpointManagerOptions(
             max_to_keep=None if read_only else 2,
-            read_only=read_only,
             create=not read_only,
             cleanup_tmp_directories=not read_only,
             enable_async_checkpointing=False,
@@ -142,9 +141,9 @@ def claim(path: Path, config: Config, origin: Origin) -> Iterator[Run]:
     path.mkdir(parents=True, exist_ok=True)
     with locked(path):
         if (path / "run.json").exists():
-            require_same_recipe(path, config)
             if Run.open(path).origin.train_digest != origin.train_digest:
                 raise UserError(f"{path} was trained on other data. Choose another --out.")
+            require_same_recipe(path, config)
         write_text(path / "config.yaml", dump_config(config))
         write_json(path / "run.json", {"format": FORMAT, **dataclasses.asdict(origin)})
         yield Run(path, config, origin)
@@ -165,9 +164,8 @@ def locked(path: Path) -> Iterator[None]:
 
 def require_same_recipe(path: Path, config: Config) -> None:
     old, new = recipe(Run.open(path).config), recipe(config)
-    if changes := [
-        f"{name} is {old[name]}, not {new[name]}" for name in new if old[name] != new[name]
-    ]:
+    new["steps"] = new["steps"] or old["steps"]
+    if changes := [f"{k} is {old[k]}, not {new[k]}" for k in new if old[k] != new[k]]:
         raise UserError(
             f"{path} holds a run with other settings: {'; '.join(changes)}. "
             f"Resume it with --config {path / 'config.yaml'}, or choose another --out."

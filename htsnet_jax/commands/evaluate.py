@@ -28,7 +28,7 @@ def evaluate(
     subset: bool = False,
     fps: float | None = None,
 ) -> Outcome:
-    """Scores a data set's test videos, by default the run's own, and measures against its labels."""
+    """Scores the test videos, by default the run's own, and measures against their labels."""
     opened = Run.open(run)
     origin, config, threshold = opened.origin, opened.config, opened.threshold()
     if data is None and origin.data and not Path(origin.data).is_dir():
@@ -44,7 +44,7 @@ def evaluate(
         dataset = open_dataset(data, Config(machine=config.machine))
     label_path = Path(labels) if labels else dataset.labels
     truth = read_labels(label_path) if label_path else None
-    labels_digest = truth and truth.digest()
+    labels_digest = truth.digest() if truth else None
     if out is None and not (
         own and (not (data or labels) or labels_digest == origin.labels_digest)
     ):

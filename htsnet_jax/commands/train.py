@@ -5,7 +5,7 @@ from pathlib import Path
 from htsnet_jax.commands.datasets import digest_of, open_dataset
 from htsnet_jax.commands.evaluate import evaluate
 from htsnet_jax.commands.outcome import Outcome
-from htsnet_jax.config import Config
+from htsnet_jax.config import Config, with_steps
 from htsnet_jax.console import log
 from htsnet_jax.data.label_files import read_labels
 from htsnet_jax.data.layout import Dataset
@@ -41,8 +41,10 @@ def train(
     train_digest = _refuse_leak(dataset)
     size = working_size(dataset.train[0], config.footage)
     material = prepare(dataset.train, config, size)
+    config = with_steps(config, material.seconds)
     where = None if data is None else str(dataset.root.resolve())
-    origin = Origin(train_digest, size, where, digest_of(dataset.test), labels and labels.digest())
+    labels_digest = labels.digest() if labels else None
+    origin = Origin(train_digest, size, where, digest_of(dataset.test), labels_digest)
     with claim(out, config, origin) as run:
         if run.finished:
             log.info(f"{out} has finished training already.")

@@ -107,7 +107,9 @@ def _open(path: Path) -> Any:
     try:
         # A playlist under a video's name must not make FFmpeg fetch what it lists.
         options = {"protocol_whitelist": "file"}
-        container = av.open(str(path.resolve()), options=options, metadata_errors="replace")
+        # Before version 19, PyAV fails on a title that is not UTF-8 unless told otherwise.
+        tags: Any = {"metadata_errors": "replace"} if int(av.__version__[:2]) < 19 else {}
+        container = av.open(str(path.resolve()), "r", options=options, **tags)
     except av.FFmpegError as error:
         cause = "is empty" if path.exists() and not path.stat().st_size else "cannot be read"
         raise UserError(

@@ -97,9 +97,9 @@ def _decode(reader: TickReader, folder: Path) -> None:
         tables = []
         for start, stop in zip(starts, [*starts[1:], count], strict=True):
             file.seek(start * pixels.size)
-            frames = np.frombuffer(file.read((stop - start) * pixels.size), np.uint8)
-            frames = frames.reshape(-1, *reader.size)
-            background = np.median(frames, axis=0).round().astype(np.uint8)
+            raw = file.read((stop - start) * pixels.size)
+            frames = np.frombuffer(raw, np.uint8).reshape(-1, *reader.size)
+            background = np.asarray(np.median(frames, axis=0).round(), np.uint8)
             file.seek(0, 2)
             file.write(background.tobytes())
             tables.append(movers.find_movers(frames, background))

@@ -48,7 +48,9 @@ class GraphHead(nn.Module):
             weights = graphs.normalise(adjacency, edges)
             output = self._layers(name, weights, edges, nodes)
             if self.settings.anchored:
-                spread = _spread(weights, edges, evidence) + _MAX_CORRECTION * jnp.tanh(output)
+                spread = _spread(weights, edges, evidence)
+                # Fading the correction where the evidence is plain keeps the order of events.
+                spread += _MAX_CORRECTION * jnp.tanh(output) * (1 - spread**2)
                 output = self._positive(f"{name}_gain", 5.0) * spread
             branches.append(output)
         return jnp.stack(branches)

@@ -9,7 +9,7 @@ from htsnet_jax.config import Graph
 
 
 class Windows(NamedTuple):
-    index: Int[np.ndarray, "windows size"]
+    segment: Int[np.ndarray, "windows size"]
     real: Bool[np.ndarray, "windows size"]
     """False for padding."""
     weight: Float[np.ndarray, "windows size"]

@@ -40,7 +40,8 @@ def run_steps(
         progress_bar("Training", stop, done) as update,
     ):
         while done < stop and not signals:
-            began, history = time.monotonic(), []
+            began = time.monotonic()
+            history: list[Losses] = []
             while len(history) < min(machine.log_every, stop - done) and not signals:
                 state, parts = advance(state)
                 history.append(parts)

@@ -3,6 +3,7 @@
 The choice depends on the seed, the step and the crop's slot alone, never on the devices.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -44,11 +45,11 @@ def plan_batch(key: Array, step: Array, catalogue: Catalogue, config: Config, si
     draws = jax.random.uniform(key, (batch, 10))
     # A float32 has too few digits to reach every mover of a long recording.
     picks = jax.random.bits(jax.random.fold_in(key, 1), (batch, 2))
-    return jax.vmap(lambda *x: _plan(*x, catalogue, config, size))(kinds, draws, picks)
+    return jax.vmap(partial(_plan, catalogue, config, size))(kinds, draws, picks)
 
 
 def _plan(
-    kind: Kind, u: Array, pick: Array, catalogue: Catalogue, config: Config, size: Size
+    catalogue: Catalogue, config: Config, size: Size, kind: Kind, u: Array, pick: Array
 ) -> Plan:
     frames, side = config.footage.frames, crop_side(config, size)
     frame = jnp.array(size)
@@ -58,7 +59,7 @@ def _plan(
     mover = jax.tree.map(lambda column: column[chosen], movers)
     other = jax.tree.map(lambda column: column[anyone[1]], movers)
 
-    def ticks(of: "jax.typing.ArrayLike", first: Array, last: Array, hurry: Array | int) -> Array:
+    def ticks(of: Array, first: Array, last: Array, hurry: Array | int) -> Array:
         reach = frames // 2 * hurry
         return jnp.clip(of, first + reach, last - reach) + hurry * jnp.arange(frames) - reach
 

@@ -27,6 +27,7 @@ class State(NamedTuple):
 
 
 def optimiser(config: Config) -> optax.GradientTransformation:
+    assert config.steps
     peak, warm = config.training.learning_rate, config.steps // 10
     schedule = optax.warmup_cosine_decay_schedule(peak / 25, peak, warm, config.steps, peak / 2500)
     return optax.adamw(

@@ -50,8 +50,8 @@ def _crop(
     least = _SLOWEST_PUSH * plan.radii[0] / (jnp.linalg.norm(velocity) + 1e-3)
     course = velocity * jnp.where(kind.push[1] > 1, jnp.maximum(1, least), 1)
     turned = jnp.array([course[1], -course[0]]) * jnp.where(u[0] < 0.5, 1, -1)
-    course = jnp.where(kind.crossing, turned, course) * _between(*kind.push, u[1])
-    scale = _between(*kind.size, u[2]) * jnp.array([1, _between(*kind.widen, u[3])])
+    course = jnp.where(kind.crossing, turned, course) * _between(kind.push, u[1])
+    scale = _between(kind.size, u[2]) * jnp.array([1, _between(kind.widen, u[3])])
     cover, paint = warp(layers, path, plan.target + course * time, scale)
     result = stage * (1 - cover) + paint
 
@@ -125,11 +125,11 @@ def _blob(
 ) -> tuple[Float[Array, "side side"], Float[Array, "side side"]]:
     """The mask and pixels of a lumpy shape about as tall as the mover."""
     axis = jnp.arange(len(texture)) + 0.5
-    height = half_height * _between(0.45, 1.1, u[0])
-    width = jnp.minimum(height * _between(0.7, 1.5, u[1]), 0.4 * len(texture))
+    height = half_height * _between((0.45, 1.1), u[0])
+    width = jnp.minimum(height * _between((0.7, 1.5), u[1]), 0.4 * len(texture))
     y, x = (axis - centre[0])[:, None] / height, (axis - centre[1]) / width
     lumps = jnp.sin(3 * y + 6.3 * u[2] + (2 * u[3] - 1) * x) * jnp.sin(3 * x + 6.3 * u[4])
-    pixels = (texture - texture.mean()) * _between(0.7, 2.5, u[5]) + 20 + 200 * u[6] ** 1.5
+    pixels = (texture - texture.mean()) * _between((0.7, 2.5), u[5]) + 20 + 200 * u[6] ** 1.5
     return jnp.clip(4 * (1 - y**2 - x**2 - 0.35 * lumps), 0, 1), jnp.clip(pixels, 0, 255)
 
 
@@ -146,5 +146,6 @@ def _pool(x: Array, by: int) -> Array:
     return x.reshape(*rest, rows // by, by, columns // by, by).mean(axis=(-3, -1))
 
 
-def _between(low: Array | float, high: Array | float, u: Array) -> Array:
+def _between(limits: Array | tuple[float, float], u: Array) -> Array:
+    low, high = limits
     return low * (high / low) ** u

@@ -1,0 +1,96 @@
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import htsnet_jax
+from htsnet_jax import UserError
+from htsnet_jax.data import scene as generated
+from htsnet_jax.run import Run
+from htsnet_jax.training import fit, sampling
+from tests.helpers import tiny, weights
+
+
+def test_a_tiny_run_learns_the_built_in_scene(tmp_path):
+    outcome = htsnet_jax.train(htsnet_jax.load_config("tiny"), out=tmp_path / "run")
+    assert outcome.metrics["auc"] > 0.97
+    assert outcome.metrics["ranges_hit"] == 1
+    assert "demonstration" in outcome.metrics["note"]
+    assert any((tmp_path / "run" / "tensorboard").iterdir())
+
+
+def test_the_head_is_learned(trained):
+    run = Run.open(trained)
+    before = jax.jit(run.detector.init)(jax.random.key(run.config.seed))["params"]["head"]
+    moved = jax.tree.map(lambda a, b: abs(a - b).max(), before, run.variables()["params"]["head"])
+    assert min(jax.tree.leaves(moved)) > 1e-4
+
+
+def test_test_videos_and_labels_do_not_reach_training(trained, scene, tmp_path):
+    shutil.copytree(scene / "train", tmp_path / "data" / "train")
+    assert htsnet_jax.train(tiny(), tmp_path / "data", tmp_path / "run") is None
+    assert weights(tmp_path / "run") == weights(trained)
+    assert Run.open(tmp_path / "run").threshold() == Run.open(trained).threshold()
+
+
+def test_the_step_traces_once_on_clips_of_any_length_and_moves_no_data(tmp_path, monkeypatch):
+    for frames in (31, 64, 150):
+        generated.write_frames(tmp_path / "train" / f"{frames}", generated.render(frames, frames))
+    traces, plan_batch, make_step = [], sampling.plan_batch, fit.make_step
+
+    def guarded(*arguments):
+        step = make_step(*arguments)
+
+        def call(state, *data):
+            with jax.transfer_guard("disallow" if traces else "allow"):
+                result = step(state, *data)
+            assert state.step.is_deleted()
+            return result
+
+        return call
+
+    monkeypatch.setattr(sampling, "plan_batch", lambda *a: traces.append(1) or plan_batch(*a))
+    monkeypatch.setattr(fit, "make_step", guarded)
+    htsnet_jax.train(tiny({"steps": 12, "machine.log_every": 5}), tmp_path, tmp_path / "run")
+    assert len(traces) == 1
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(scene, tmp_path, monkeypatch):
+    make_step = fit.make_step
+
+    def poisoned(*arguments):
+        step = make_step(*arguments)
+
+        def call(state, *data):
+            if state.step == 7:
+                state = state._replace(
+                    variables=jax.tree.map(lambda x: x * np.nan, state.variables)
+                )
+            return step(state, *data)
+
+        return call
+
+    monkeypatch.setattr(fit, "make_step", poisoned)
+    config = tiny({"machine.log_every": 5, "machine.save_every_s": 0})
+    with pytest.raises(UserError, match=r"not finite by step 10.*from step 5"):
+        htsnet_jax.train(config, scene, tmp_path / "run")
+    assert all(
+        np.isfinite(x).all() for x in jax.tree.leaves(Run.open(tmp_path / "run").variables())
+    )
+    with pytest.raises(UserError, match="has not finished"):
+        htsnet_jax.evaluate(tmp_path / "run")
+
+
+def test_footage_in_which_nothing_moves_is_refused_before_a_run_is_made(tmp_path):
+    generated.write_frames(tmp_path / "train" / "still", generated.render(0, 1).repeat(80, axis=0))
+    with pytest.raises(UserError, match="Nothing moves"):
+        htsnet_jax.train(tiny(), tmp_path, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_test_video_that_is_also_trained_on_is_refused(scene, tmp_path):
+    data = shutil.copytree(scene, tmp_path / "data")
+    shutil.copytree(data / "train" / "walk1", data / "test" / "again")
+    with pytest.raises(UserError, match="again is a copy of"):
+        htsnet_jax.train(tiny(), data, tmp_path / "run")
