@@ -105,8 +105,8 @@ class Alarm:
 
     holdout: float = 0.1
     """The share of the normal footage that is kept from training to set the threshold."""
-    quantile: float = 0.95
-    """The threshold is this quantile of the held-out segments' scores."""
+    quantile: float = 0.96
+    """The threshold starts from this quantile of the held-out segments' scores."""
     min_segments: int = 2
     """K of eq. 12: an event lasts at least this many segments."""
 

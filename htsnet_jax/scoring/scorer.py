@@ -62,7 +62,7 @@ _branches = jax.jit(Detector.branches, static_argnums=0)
 class Scorer:
     def __init__(self, run: Run, variables: Variables | None = None) -> None:
         self.run, self.detector = run, run.detector
-        self.variables = run.variables() if variables is None else variables
+        self.variables = run.variables() if variables is None else jax.device_put(variables)
 
     def score(self, source: Source, progress: Callable[[float], None] | None = None) -> FrameScores:
         """Every frame's score: the segments' logits, interpolated in time."""

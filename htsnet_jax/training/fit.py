@@ -1,6 +1,6 @@
 """Trains a run to its end, from wherever it stands, and sets its threshold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
@@ -9,14 +9,13 @@ from jaxtyping import Bool
 
 from htsnet_jax.config import Config
 from htsnet_jax.console import log
-from htsnet_jax.data.holdout import hold_out, runs
+from htsnet_jax.data.holdout import hold_out
 from htsnet_jax.data.sources import Source
 from htsnet_jax.data.store import Stored, store_videos
-from htsnet_jax.data.ticks import Size, Tick
+from htsnet_jax.data.ticks import Size
 from htsnet_jax.errors import UserError
-from htsnet_jax.model.detector import Variables
 from htsnet_jax.run import Run
-from htsnet_jax.scoring.scorer import Scorer, SegmentScores
+from htsnet_jax.training.calibration import recentred, set_threshold
 from htsnet_jax.training.kinds import deck
 from htsnet_jax.training.loop import run_steps, to_items
 from htsnet_jax.training.reel import Catalogue, catalogue, load_reel
@@ -24,7 +23,6 @@ from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.step import State, initial_state, make_step
 
 _MIN_SIDE = 16
-_CENTRE_QUANTILE = 0.9
 
 
 @dataclass(frozen=True)
@@ -68,34 +66,10 @@ def fit(run: Run, material: Material) -> None:
             step = make_step(config, devices)
             data = devices.replicate((load_reel(material.videos), material.catalogue))
             state = run_steps(run, checkpoints, state, lambda s: step(s, *data), config.steps)
+        state = jax.device_get(state)
+        held = list(zip(material.videos, material.held, strict=True))
         if int(state.step) == config.steps:
-            state = State(
-                _recentred(run, state.variables, material), state.optimiser, state.step + 1
-            )
+            variables = recentred(run, state.variables, held)
+            state = state._replace(variables=variables, step=state.step + 1)
             checkpoints.save(int(state.step), to_items(devices.replicate(state)))
-    scores = np.concatenate([part.scores for part in _score_held_out(Scorer(run), material)])
-    quantile = config.alarm.quantile
-    run.set_threshold(float(np.quantile(scores, quantile)), quantile=quantile, segments=len(scores))
-
-
-def _recentred(run: Run, variables: Variables, material: Material) -> Variables:
-    """Moves the steep part of the head's squashing to the top of the held-out logits.
-
-    The head has only met footage that the encoder was trained on. Unseen normal footage scores
-    higher, the more so the less there was, and would be squashed together with the anomalies.
-    """
-    if not run.config.graph.anchored:
-        return variables
-    variables = jax.device_get(variables)
-    parts = _score_held_out(Scorer(run, variables), material)
-    centre = np.quantile(np.concatenate([part.encoder for part in parts]), _CENTRE_QUANTILE)
-    variables["params"]["head"]["centre"] = np.asarray(centre, np.float32)
-    return variables
-
-
-def _score_held_out(scorer: Scorer, material: Material) -> Iterator[SegmentScores]:
-    gap = scorer.run.config.footage.gap_s
-    for video, held in zip(material.videos, material.held, strict=True):
-        for start, stop in runs(held & video.sound):
-            ticks = (Tick(i * gap, video.read(i, i + 1)[0]) for i in range(start, stop))
-            yield scorer.score_ticks(ticks)
+    set_threshold(run, state.variables, held)
