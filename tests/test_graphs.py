@@ -82,7 +82,7 @@ def test_an_untrained_anchored_head_is_plain_propagation():
     inputs = jnp.asarray(logit), jnp.asarray(x), jnp.ones(12, bool)
     output, _ = GraphHead(Graph(reach=3)).init_with_output(jax.random.key(0), *inputs)
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
-    evidence = np.sin(np.arctan(logit / 2))
+    evidence = np.sin(np.arctan(logit / 2.5))
     expected = [5 * a @ a @ evidence / (a @ a).sum(1) for a in dense_adjacencies(unit * 10**0.5, 3)]
     np.testing.assert_allclose(output, expected, atol=1e-4)
 

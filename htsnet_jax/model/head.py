@@ -14,6 +14,8 @@ from htsnet_jax import config
 from htsnet_jax.model import graphs
 
 _MAX_CORRECTION = 0.25
+_SQUASH = 2.5
+"""The logit at which squashing sets in. Learned, it grows too wide: made events end cleanly."""
 
 
 class GraphHead(nn.Module):
@@ -67,7 +69,7 @@ class GraphHead(nn.Module):
 
     def _evidence(self, logit: Float[Array, " nodes"]) -> Float[Array, " nodes"]:
         """The logit squashed into (-1, 1), so that a blatant event does not leak past its ends."""
-        x = (logit - self.param("centre", nn.initializers.zeros, ())) / self._positive("scale", 2.0)
+        x = (logit - self.param("centre", nn.initializers.zeros, ())) / _SQUASH
         return x * jax.lax.rsqrt(1 + x**2)
 
     def _positive(self, name: str, start: float) -> Float[Array, ""]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -52,6 +53,8 @@ def encode_batch(
     detector: Detector, variables: Variables, segments: Real[Array, "n ..."]
 ) -> tuple[Float[Array, " n"], Float[Array, "n width"], Float[Array, "n 2"]]:
     heat, logit, feature = detector.encode(variables, segments)
+    # The middle of the hottest patch is steadier than the hottest cell.
+    heat = nn.avg_pool(jax.nn.softplus(heat)[..., None], (3, 3), padding="SAME")[..., 0]
     cell = jnp.unravel_index(heat.reshape(len(heat), -1).argmax(axis=1), heat.shape[1:])
     return logit, feature, (jnp.stack(cell, axis=1) + 0.5) * CELL
 
