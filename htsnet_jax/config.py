@@ -34,8 +34,10 @@ class Footage:
 
 @dataclass(frozen=True)
 class Encoder:
-    """The CNN."""
+    """The scene CNN, or the projection that takes its place for features."""
 
+    backbone: str | None = None
+    """A frozen ResNet-18 in place of the scene CNN: a Hugging Face name, or a folder."""
     width: int = 32
     """Channels of the convolutions, and the length of a segment's feature vector."""
     blocks: int = 3
@@ -44,6 +46,10 @@ class Encoder:
     """Rows, columns and channels of the learned table of places."""
     top_cells: int = 24
     """A segment's logit and features are the means over this many highest cells."""
+    projection: int = 256
+    """The width of the projection's first layer."""
+    dropout: float = 0.5
+    """Dropout in the projection."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +102,37 @@ class Training:
     """The peak of the one-cycle schedule."""
     weight_decay: float = 0.05
     """AdamW's decay, on matrices only."""
+    synthesis: bool = True
+    """Learn from made anomalies. Only the scene CNN can."""
     mix: Mix = Mix()
+
+
+@dataclass(frozen=True)
+class Weak:
+    """Learning from video-level labels."""
+
+    rounds: int = 2
+    """In each, the classifier learns and then the graph head cleans its labels."""
+    classifier_steps: int = 300
+    """Steps of a classifier phase, unless it is the run's first phase."""
+    cleaner_steps: int = 200
+    """Steps of a cleaner phase."""
+    learning_rate: float = 1e-3
+    """The peak in every phase but the run's first."""
+    bag: tuple[int, int] | None = None
+    """Videos in a step and segments from each; null is [2, 6] of frames or [32, 32] of features."""
+    top_share: float = 0.17
+    """This highest share of a video's segments is labelled as the video is."""
+    trust: float = 0.5
+    """From the second round, the weight of the cleaned labels against the videos' own."""
+    confident: float = 0.3
+    """The share of an anomalous video's segments in the confident set H of eq. 8."""
+    indirect: float = 1.0
+    """The weight of L_I in eq. 7."""
+    momentum: float = 0.5
+    """The weight of the past in the running mean of eq. 9."""
+    pattern_penalty: float = 0.03
+    """The L2 penalty of the pattern classifier."""
 
 
 @dataclass(frozen=True)
@@ -130,13 +166,16 @@ class Config:
     seed: int = 0
     """Seeds the weights and every sample."""
     steps: int | None = None
-    """Training steps; null fits them to the footage, from 1,000 up to 4,000 for ten minutes."""
+    """Steps of the first phase; null fits them to the footage, from 1,000 to 4,000."""
     fps: float | None = None
     """The frame rate of frame folders. Video files have their own."""
+    frames_per_row: int | None = None
+    """The frames that a row of features covers; null spreads the rows over the labels' count."""
     footage: Footage = Footage()
     encoder: Encoder = Encoder()
     graph: Graph = Graph()
     training: Training = Training()
+    weak: Weak = Weak()
     alarm: Alarm = Alarm()
     machine: Machine = Machine()
 
@@ -153,6 +192,10 @@ def with_steps(config: Config, seconds: float) -> Config:
     return dataclasses.replace(config, steps=config.steps or fitted)
 
 
+def bag_shape(config: Config, features: bool) -> tuple[int, int]:
+    return config.weak.bag or ((32, 32) if features else (2, 6))
+
+
 def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
     """Settings by dotted name."""
     flat: dict[str, Any] = {}
@@ -167,7 +210,18 @@ def recipe(config: Config) -> dict[str, Any]:
     return {k: v for k, v in flatten(config).items() if not k.startswith("machine.")}
 
 
-_MAY_BE_ZERO = ("seed", "training.mix.", "training.weight_decay", "graph.dropout", "machine.save")
+_MAY_BE_ZERO = (
+    "seed",
+    "training.mix.",
+    "training.weight_decay",
+    "graph.dropout",
+    "machine.save",
+    "encoder.dropout",
+    "weak.trust",
+    "weak.indirect",
+    "weak.momentum",
+)
+_SHARES = ("alarm.quantile", "weak.top_share", "weak.trust", "weak.confident", "weak.momentum")
 
 
 def _rules(config: Config, values: dict[str, Any]) -> list[tuple[str, bool, str]]:
@@ -192,8 +246,13 @@ def _rules(config: Config, values: dict[str, Any]) -> list[tuple[str, bool, str]
         ("encoder.places", min(config.encoder.places) > 0, "three numbers above 0"),
         ("graph.window", graph.window > 6 * (graph.reach or 1), "over six times graph.reach"),
         ("graph.embedding", min(graph.embedding, default=0) > 0, "a list of widths above 0"),
-        ("graph.dropout", graph.dropout < 1, "below 1"),
+        *((name, values[name] < 1, "below 1") for name in ("graph.dropout", "encoder.dropout")),
+        *((name, values[name] <= 1, "at most 1") for name in _SHARES),
+        (
+            "weak.bag",
+            bag_shape(config, False) > (2, 0) and min(bag_shape(config, False)) > 0,
+            "at least [2, 1]",
+        ),
         ("training.crop", training.crop % CELL == 0 and training.crop >= 16, "16, 20, 24, ..."),
         ("alarm.holdout", config.alarm.holdout <= 0.5, "at most 0.5"),
-        ("alarm.quantile", config.alarm.quantile <= 1, "at most 1"),
     ]

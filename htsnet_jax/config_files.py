@@ -30,7 +30,9 @@ def load_config(
     for origin, layer in [*given, ("", settings or {})]:
         for name, value in layer.items():
             if name not in known:
-                raise UserError(f"{origin}{name} is no setting. `htsnet train --help` lists them.")
+                raise UserError(
+                    f"{origin}{name} is not a setting. `htsnet train --help` lists them."
+                )
             try:
                 text = value if isinstance(value, str) else json.dumps(value, default=str)
                 values[name] = parser.parse_args([f"--config.{name}={text}"]).config[name]
@@ -50,7 +52,7 @@ def _read(file: str | Path) -> dict[str, Any]:
     shipped = {path.stem: path for path in SHIPPED.glob("*.yaml")}
     path = Path(file) if Path(file).is_file() else shipped.get(str(file))
     if path is None:
-        raise UserError(f"{file} is no file, and no shipped config ({', '.join(sorted(shipped))}).")
+        raise UserError(f"{file} is not a file or a shipped config ({', '.join(sorted(shipped))}).")
     try:
         content = yaml.safe_load("".join(read_lines(path))) or {}
     except yaml.YAMLError as error:

@@ -4,6 +4,8 @@ run.json         the format version, and what the run was trained on
 config.yaml      every setting
 checkpoints/     the last two states
 threshold.json   the alarm threshold; written last, so it marks a finished run
+split.csv        under a protocol, all its folds
+backbone.safetensors
 tensorboard/
 eval/
 """
@@ -22,11 +24,14 @@ import orbax.checkpoint as ocp
 
 from htsnet_jax.config import Config, recipe
 from htsnet_jax.config_files import dump_config, load_config
+from htsnet_jax.data.pretrained import read_weights
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import PARTIAL, write_json, write_text
 from htsnet_jax.model.detector import Detector, Variables
+from htsnet_jax.model.resnet import from_torch
 
 FORMAT = 1
+SPLIT, BACKBONE = "split.csv", "backbone.safetensors"
 
 
 @dataclass(frozen=True)
@@ -34,10 +39,20 @@ class Origin:
     """What a run was trained on."""
 
     train_digest: str
-    size: tuple[int, int]
-    """The working size: rows and columns."""
+    videos: tuple[str, ...]
+    """Each training video's digest, so that none is ever scored as a test."""
+    size: tuple[int, int] | None
+    """The working size, in rows and columns; None for feature files."""
+    width: int | None
+    """Of the features from files or a backbone; None for the scene CNN."""
+    classes: tuple[str, ...]
+    protocol: str
+    fold: int | None
     data: str | None
     """Where the data last lay; None for the built-in scene."""
+    labels: str | None
+    """Where the labels lay, if not with the data."""
+    subset: bool
     test_digest: str
     labels_digest: str | None
 
@@ -52,16 +67,16 @@ class Run:
     def open(path: str | Path) -> "Run":
         path = Path(path)
         stored = _read_json(
-            path / "run.json", f"{path} is no run folder. `htsnet train` makes one."
+            path / "run.json", f"{path} is not a run folder. `htsnet train` makes one."
         )
         if (version := stored.pop("format", None)) != FORMAT:
             raise UserError(f"{path} has format {version}, not {FORMAT}. Upgrade htsnet-jax.")
-        stored["size"] = tuple(stored["size"])
+        stored = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
         return Run(path, load_config(path / "config.yaml"), Origin(**stored))
 
     @property
     def detector(self) -> Detector:
-        return Detector(self.config)
+        return Detector(self.config, self.origin.width, len(self.origin.classes))
 
     @property
     def finished(self) -> bool:
@@ -84,7 +99,10 @@ class Run:
                 restored = checkpoints.restore({"variables": shapes}, here)
         if restored is None:
             raise UserError(f"{self.path} has no checkpoint. Run `htsnet train` to make one.")
-        return restored["variables"]
+        if self.config.encoder.backbone is None:
+            return restored["variables"]
+        backbone = from_torch(read_weights(self.path / BACKBONE))
+        return restored["variables"] | {"backbone": jax.device_put(backbone)}
 
     @contextmanager
     def checkpoints(self, read_only: bool = False) -> Iterator["Checkpoints"]:
@@ -132,12 +150,7 @@ class Checkpoints:
 @contextmanager
 def claim(path: Path, config: Config, origin: Origin) -> Iterator[Run]:
     """Creates the run, or reopens it if it is the same run, and keeps other jobs out."""
-    if path.exists() and not (path / "run.json").exists():
-        ours = {"lock", "config.yaml"} if (path / "lock").exists() else set()
-        if not path.is_dir() or any(
-            p.name not in ours and not p.name.startswith(PARTIAL) for p in path.iterdir()
-        ):
-            raise UserError(f"{path} exists and is no run folder. Choose another --out.")
+    _require_no_other_files(path)
     path.mkdir(parents=True, exist_ok=True)
     with locked(path):
         if (path / "run.json").exists():
@@ -163,6 +176,9 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def require_same_recipe(path: Path, config: Config) -> None:
+    """Refuses a path that holds anything but a run with these settings."""
+    if not (path / "run.json").exists():
+        return _require_no_other_files(path)
     old, new = recipe(Run.open(path).config), recipe(config)
     new["steps"] = new["steps"] or old["steps"]
     if changes := [f"{k} is {old[k]}, not {new[k]}" for k in new if old[k] != new[k]]:
@@ -179,3 +195,12 @@ def _read_json(path: Path, missing: str) -> dict[str, Any]:
         return json.loads(path.read_bytes())
     except ValueError:
         raise UserError(f"{path} is damaged. Copy the run again.") from None
+
+
+def _require_no_other_files(path: Path) -> None:
+    if path.exists() and not (path / "run.json").exists():
+        ours = {"lock", "config.yaml"} if (path / "lock").exists() else set()
+        if not path.is_dir() or any(
+            p.name not in ours and not p.name.startswith(PARTIAL) for p in path.iterdir()
+        ):
+            raise UserError(f"{path} exists and is not a run folder. Choose another --out.")

@@ -26,7 +26,7 @@ def test_options_override_the_file(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("stepz: 3", "stepz is no setting"),
+        ("stepz: 3", "stepz is not a setting"),
         ("steps: many", "steps cannot be 'many'"),
         ("steps: 0", "steps is 0; it must be above 0"),
         ("footage: {frames: 4}", "must be odd"),

@@ -88,13 +88,13 @@ def test_other_data_is_refused(run_copy, scene, tmp_path):
 
 def test_a_folder_that_is_no_run_is_left_alone(scene, tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
-    with pytest.raises(UserError, match="is no run folder"):
+    with pytest.raises(UserError, match="is not a run folder"):
         htsnet_jax.train(tiny(), scene, tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 def test_a_mistyped_run_is_not_created(tmp_path):
-    with pytest.raises(UserError, match="is no run folder"):
+    with pytest.raises(UserError, match="is not a run folder"):
         htsnet_jax.load(tmp_path / "typo")
     assert not (tmp_path / "typo").exists()
 

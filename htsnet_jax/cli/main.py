@@ -43,12 +43,18 @@ def _run(command: str, options: dict[str, Any]) -> int:
 
 
 def _evaluate(
-    run: str | None, scores: str | None, data: str | None, threshold: float | None, **rest: Any
+    run: str | None,
+    scores: list[str] | None,
+    data: str | None,
+    threshold: float | None,
+    **rest: Any,
 ) -> Any:
     if run is not None:
         if threshold is not None:
             raise UserError("--threshold goes with --scores. A run has its own threshold.")
         return api.evaluate(run, data, **rest)
-    if scores is None or data or not (rest["labels"] and rest["out"]):
-        raise UserError("--scores needs --labels and --out, and takes no --data.")
+    if scores is None or data or rest.pop("frames_per_row") or not (rest["labels"] and rest["out"]):
+        raise UserError(
+            "--scores needs --labels and --out, and takes no --data or --frames_per_row."
+        )
     return api.evaluate_scores(scores, threshold=threshold, **rest)

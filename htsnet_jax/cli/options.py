@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import difflib
 import json
 import math
 from typing import Any, NoReturn
@@ -10,6 +11,7 @@ import docstring_parser
 
 from htsnet_jax import __version__
 from htsnet_jax.config import Config
+from htsnet_jax.data.splits import PROTOCOLS
 from htsnet_jax.errors import UserError
 
 SETTING = "setting:"
@@ -19,6 +21,14 @@ SETTING = "setting:"
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Refuses an unknown option here, where the command's own options are known."""
+        options, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            close = difflib.get_close_matches(unknown[0], self._option_string_actions, 1)
+            self.error(f"{unknown[0]} is not an option" + (f"; try {close[0]}" if close else ""))
+        return options, unknown
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
@@ -35,13 +45,19 @@ def build_parser() -> argparse.ArgumentParser:
     train = command("train", "Train or resume a run, then evaluate it if there are labels.")
     train.add_argument("--data", metavar="DIR", help="default: a built-in generated scene")
     train.add_argument("--out", metavar="RUN", default="runs/default", help="default: %(default)s")
+    train.add_argument(
+        "--labels", metavar="PATH", help="of the test videos; default: the data's own"
+    )
+    train.add_argument("--protocol", choices=PROTOCOLS, help="default: as the data is laid out")
+    train.add_argument("--fold", type=int, metavar="K", help="the protocol's fold or draw, from 1")
+    train.add_argument("--split", metavar="FILE", help="another run's split.csv, to use its folds")
     _add_subset(train)
     _add_settings(train)
 
     evaluate = command("eval", "Measure a run, or any method's scores, against labels.")
     what = evaluate.add_mutually_exclusive_group(required=True)
     what.add_argument("--run", help="a trained run")
-    what.add_argument("--scores", metavar="FILE", help="a CSV of video,frame,score")
+    what.add_argument("--scores", metavar="FILE", nargs="+", help="CSVs of video,frame,score")
     evaluate.add_argument("--data", metavar="DIR", help="default: the run's own")
     evaluate.add_argument("--labels", metavar="PATH", help="default: the data's own")
     evaluate.add_argument("--out", metavar="DIR", help="default: RUN/eval")
@@ -68,6 +84,11 @@ def positive(text: str) -> float:
     return value
 
 
+def count(text: str) -> int:
+    positive(text)
+    return int(text)
+
+
 def _add_inputs(parser: argparse.ArgumentParser) -> None:
     text = "video files, frame folders, or folders of these"
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=text)
@@ -76,6 +97,7 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
 
 def _add_fps(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fps", type=positive, help="the frame rate, where the input has no clock")
+    parser.add_argument("--frames_per_row", type=count, metavar="N", help="of feature files")
 
 
 def _add_subset(parser: argparse.ArgumentParser) -> None:

@@ -37,20 +37,22 @@ class Outcome:
 
 
 def score_all(
-    scorer: Scorer, sources: Sequence[Source]
-) -> tuple[list[FrameScores], dict[str, str]]:
+    scorer: Scorer, sources: Sequence[Source], threshold: float
+) -> tuple[list[FrameScores], list[Event], dict[str, str]]:
     """One bad video does not stop the others."""
-    videos, failures = [], {}
+    videos, events, failures = [], [], {}
     with progress_bar("Scoring", len(sources)) as update:
         for done, source in enumerate(sources):
             try:
-                length = stated_duration(source) or float("inf")
+                length = (None if source.is_features else stated_duration(source)) or float("inf")
 
                 def advance(time_s: float, done: int = done, length: float = length) -> None:
                     update(completed=done + min(1, time_s / length))
 
                 update(completed=done, note=source.name)
-                videos.append(scorer.score(source, advance))
+                video, found = scorer.score(source, threshold, advance)
+                videos.append(video)
+                events += found
             except UserError as error:
                 if len(sources) == 1:
                     raise
@@ -58,4 +60,4 @@ def score_all(
                 failures[source.name] = str(error)
     if not videos:
         raise UserError("None of the videos could be scored.")
-    return videos, failures
+    return videos, events, failures

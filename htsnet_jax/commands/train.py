@@ -1,18 +1,23 @@
 """htsnet train"""
 
+import shutil
+from collections import Counter
 from pathlib import Path
 
-from htsnet_jax.commands.datasets import digest_of, open_dataset
+from htsnet_jax.commands.datasets import digest_of, open_dataset, with_labels
 from htsnet_jax.commands.evaluate import evaluate
 from htsnet_jax.commands.outcome import Outcome
 from htsnet_jax.config import Config, with_steps
 from htsnet_jax.console import log
-from htsnet_jax.data.label_files import read_labels
+from htsnet_jax.data import splits
+from htsnet_jax.data.features import row_edges
 from htsnet_jax.data.layout import Dataset
-from htsnet_jax.data.ticks import working_size
+from htsnet_jax.data.pretrained import find_weights
 from htsnet_jax.errors import UserError
-from htsnet_jax.run import Origin, claim, require_same_recipe
-from htsnet_jax.training.fit import fit, prepare
+from htsnet_jax.files import hash_files, hash_json, whole_folder
+from htsnet_jax.run import BACKBONE, SPLIT, Origin, claim, require_same_recipe
+from htsnet_jax.training.fit import fit
+from htsnet_jax.training.material import prepare
 
 
 def train(
@@ -20,43 +25,102 @@ def train(
     data: str | Path | None = None,
     out: str | Path = "runs/default",
     subset: bool = False,
+    protocol: str | None = None,
+    fold: int | None = None,
+    split: str | Path | None = None,
+    labels: str | Path | None = None,
 ) -> Outcome | None:
     """Trains or resumes the run `out`, then evaluates it if the data has labelled test videos.
 
-    Without `data` it uses the built-in generated scene.
+    Without `data` it uses the built-in generated scene. Without `protocol`, the data's layout
+    decides between one-class training and weak supervision.
     """
     config, out = config or Config(), Path(out)
-    if (out / "run.json").exists():
-        require_same_recipe(out, config)
-    dataset = open_dataset(data, config)
-    if not dataset.train:
-        raise UserError(f"{dataset.root} has no training videos. Put normal ones in train/.")
-    if any(source.anomalous for source in dataset.train):
-        raise UserError(f"{dataset.root} has anomalous training videos. Keep the normal ones only.")
-    labels = read_labels(dataset.labels) if dataset.labels and dataset.test else None
-    if labels:
-        labels.match(dataset.test, subset)
-    log.info(f"One-class training on {len(dataset.train)} normal videos.")
+    require_same_recipe(out, config)
+    if data is None:
+        log.info("No --data was given, so this trains on the built-in generated scene.")
+    labelled = whole = with_labels(
+        open_dataset(data, config), config.frames_per_row, labels, subset
+    )
+    folds = None
+    if protocol in (splits.CROSS_VALIDATED, splits.SIX_FOUR):
+        clips, fold = whole.clips(), 1 if fold is None else fold
+        folds = (
+            splits.read_split(Path(split))
+            if split
+            else splits.draw_split(protocol, clips, config.seed)
+        )
+        labelled = whole.fold(folds, fold)
+    elif fold is not None or split or protocol not in (None, splits.ONE_CLASS):
+        raise UserError(
+            "--protocol must be weak-cv or weak-6+4, with --fold or --split, or one-class."
+        )
+    dataset = labelled.dataset
+    weak = _announce(dataset, protocol)
+    _check(dataset, labelled.truths is not None)
 
-    train_digest = _refuse_leak(dataset)
-    size = working_size(dataset.train[0], config.footage)
-    material = prepare(dataset.train, config, size)
+    backbone = _backbone(config, out, dataset)
+    material = prepare(dataset.train, config, backbone)
     config = with_steps(config, material.seconds)
-    where = None if data is None else str(dataset.root.resolve())
-    labels_digest = labels.digest() if labels else None
-    origin = Origin(train_digest, size, where, digest_of(dataset.test), labels_digest)
+    origin = Origin(
+        train_digest=hash_json([digest_of(dataset.train), backbone and hash_files([backbone])]),
+        videos=tuple(source.digest() for source in dataset.train),
+        size=material.size,
+        width=material.width,
+        classes=material.classes,
+        protocol=protocol or ("weak" if weak else splits.ONE_CLASS),
+        fold=fold,
+        data=None if data is None else str(dataset.root.resolve()),
+        labels=None if labels is None else str(Path(labels).resolve()),
+        subset=subset,
+        test_digest=digest_of(whole.dataset.test),
+        labels_digest=whole.labels_digest,
+    )
     with claim(out, config, origin) as run:
+        with whole_folder(out) as folder:
+            if folds:
+                splits.write_split(folder / SPLIT, folds)
+            if backbone and not (out / BACKBONE).exists():
+                shutil.copyfile(backbone, folder / BACKBONE)
         if run.finished:
             log.info(f"{out} has finished training already.")
         else:
             fit(run, material)
             log.info(f"Trained {out}. Its alarm threshold is {run.threshold():.3f}.")
-        return evaluate(out, subset=subset) if labels else None
+        return evaluate(out) if labelled.truths else None
 
 
-def _refuse_leak(dataset: Dataset) -> str:
+def _announce(dataset: Dataset, protocol: str | None) -> bool:
+    """Says which kind of training this is, and gives True for weak supervision."""
+    if not dataset.train:
+        raise UserError(f"{dataset.root} has no training videos. Put normal ones in train/.")
+    classes = Counter(source.category for source in dataset.train if source.anomalous)
+    normal = len(dataset.train) - classes.total()
+    if not classes:
+        log.info(f"One-class training. Normal videos: {normal}.")
+    elif protocol == splits.ONE_CLASS:
+        raise UserError(f"{dataset.root} has anomalous training videos, so it is not one-class.")
+    else:
+        each = ", ".join(f"{name} {count}" for name, count in classes.items())
+        log.info(
+            f"Weak supervision. Normal videos: {normal}; anomalous: {classes.total()} ({each})."
+        )
+    return bool(classes)
+
+
+def _check(dataset: Dataset, evaluated: bool) -> None:
+    """What would spoil the evaluation is refused before training, not after."""
     seen = {source.digest(): source for source in dataset.train}
     for source in dataset.test:
         if twin := seen.get(source.digest()):
             raise UserError(f"The test video {source.path} is a copy of {twin.path}. Remove one.")
-    return digest_of(dataset.train)
+        if evaluated and source.is_features and source.frames_per_row is None:
+            row_edges(source, 1, None)
+
+
+def _backbone(config: Config, out: Path, dataset: Dataset) -> Path | None:
+    if config.encoder.backbone is None:
+        return None
+    if dataset.train[0].is_features:
+        raise UserError(f"{dataset.root} holds features already. Leave encoder.backbone unset.")
+    return out / BACKBONE if (out / BACKBONE).exists() else find_weights(config.encoder.backbone)

@@ -113,7 +113,7 @@ def _open(path: Path) -> Any:
     except av.FFmpegError as error:
         cause = "is empty" if path.exists() and not path.stat().st_size else "cannot be read"
         raise UserError(
-            f"{path} {cause} ({error.strerror}). It is truncated or no video: copy it again."
+            f"{path} {cause} ({error.strerror}). It is truncated or not a video: copy it again."
         ) from None
     kind = container.format.name
     streams = container.streams.video

@@ -8,11 +8,17 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from htsnet_jax.console import log
-from htsnet_jax.data.sources import VIDEO_SUFFIXES, Source, clean_name, natural_key
+from htsnet_jax.data.sources import (
+    FEATURE_SUFFIXES,
+    VIDEO_SUFFIXES,
+    Source,
+    clean_name,
+    natural_key,
+)
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
 
-_OVERRUN_FRAMES = 10
+_OVERRUN_FRAMES = 16
 _OVERRUN_S = 1.0
 
 
@@ -60,7 +66,9 @@ def _frames_of(item: Range, name: str, times: Float[np.ndarray, " n"]) -> tuple[
         first, last = int(item.start), int(item.end)
         end, slack, length = float(len(times)), float(_OVERRUN_FRAMES), f"{len(times)} frames"
     elif np.isnan(times).any():
-        raise UserError(f"{item.where} is in seconds, so the scores need a time_s column.")
+        raise UserError(
+            f"{item.where} is in seconds, but the frames' times are unknown. Give --fps."
+        )
     else:
         # A moment belongs to the frame that is on screen then.
         first, last = np.searchsorted(times, [item.start + 1e-4, item.end + 1e-4]).clip(1).tolist()
@@ -144,4 +152,4 @@ def _readings(written: str) -> list[str]:
     name = clean_name(written).casefold()
     bare = name.replace("\\", "/").rstrip("/").rpartition("/")[2]
     stem, dot, suffix = bare.rpartition(".")
-    return [name, bare, *([stem] if dot + suffix in VIDEO_SUFFIXES else [])]
+    return [name, bare, *([stem] if dot + suffix in VIDEO_SUFFIXES | FEATURE_SUFFIXES else [])]

@@ -4,9 +4,10 @@ DATA/train/NAME          normal footage
 DATA/train/normal/NAME   or class folders, of which normal/ is one
 DATA/train/CLASS/NAME
 DATA/test/NAME           or test/CLASS/NAME
-DATA/labels.csv
+DATA/labels.csv          or an annotation file
 """
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,10 +37,25 @@ def find_dataset(root: Path, fps: float | None = None) -> Dataset:
         raise UserError(f"{root} is not a folder. --data takes one that holds train/ or test/.")
     inside = {path.name.lower(): path for path in entries(root)}
     if "train" not in inside and "test" not in inside:
-        raise UserError(f"{root} has no train/ or test/. Put normal videos in {root / 'train'}.")
+        raise UserError(
+            f"{root} has no train/ or test/. --data takes the folder above those, with the normal "
+            "videos in train/."
+        )
     train = _split(inside.get("train"), fps, training=True)
     test = _split(inside.get("test"), fps, training=False)
-    return Dataset(root, train, test, inside.get("labels.csv"))
+    if len({source.is_features for source in train + test}) > 1:
+        odd = next(source for source in train + test if source.is_features)
+        raise UserError(f"{root} mixes videos with features, such as {odd.path}. Keep one kind.")
+    return Dataset(root, train, test, _label_file(inside))
+
+
+def _label_file(inside: dict[str, Path]) -> Path | None:
+    if "labels.csv" in inside:
+        return inside["labels.csv"]
+    found = [path for name, path in inside.items() if re.fullmatch(r".*annotations?\.txt", name)]
+    if len(found) > 1:
+        raise UserError(f"{found[0]} and {found[1].name} could both be the labels. Keep one there.")
+    return found[0] if found else None
 
 
 def _split(folder: Path | None, fps: float | None, training: bool) -> list[Source]:
@@ -62,7 +78,7 @@ def _split(folder: Path | None, fps: float | None, training: bool) -> list[Sourc
 def _class(folder: Path, fps: float | None) -> list[Source]:
     category = NORMAL if folder.name.lower() == NORMAL else clean_name(folder.name)
     if nested := subfolders(folder):
-        raise UserError(f"{nested[0]} is no video. A class folder holds its videos directly.")
+        raise UserError(f"{nested[0]} is not a video. A class folder holds its videos directly.")
     if not (sources := sources_in(folder, category, fps)):
         raise UserError(f"{folder} holds no video. Fill it or remove it.")
     return sources

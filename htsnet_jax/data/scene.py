@@ -11,6 +11,7 @@ from jaxtyping import Float, UInt8
 from PIL import Image
 from scipy import ndimage
 
+from htsnet_jax.data.sources import NORMAL
 from htsnet_jax.data.tables import write_table
 from htsnet_jax.files import whole_folder
 
@@ -71,6 +72,8 @@ def _draw(
     ellipse(-1, 0, 5.5, 3.2, shade)
     ellipse(6, step, 4, 1.2, shade)
     ellipse(6, -step, 4, 1.2, shade)
+    if kind == "lamp":
+        ellipse(-1, 0, 2, 2, 235)
 
 
 def write_frames(folder: Path, clip: UInt8[np.ndarray, "frames rows columns"]) -> None:
@@ -84,16 +87,26 @@ def write_scene(
     normal: int = 8,
     intruders: Sequence[str | None] = ("runner", "cart", None, "runner", "cart", "runner"),
     frames: int = 150,
+    taught: Sequence[str] = (),
 ) -> None:
-    """A data set of frame folders at FPS. An intruder stays for a third of its test clip."""
+    """A data set of frame folders at FPS. An intruder stays for a third of its clip.
+
+    An intruder is a "runner", a "cart", or a walker with a "lamp", which no made anomaly resembles.
+    With `taught`, those intruders have training videos too, all videos lie in class folders, and
+    train_truth.csv keeps what training is not told.
+    """
     with whole_folder(root) as folder:
-        for i in range(normal):
-            write_frames(folder / "train" / f"walk{i + 1}", render(i, frames))
-        labels = []
-        for i, intruder in enumerate(intruders):
-            start = 1 + frames * (1 + i % 4) // 8
-            during, name = (start, start + frames // 3 - 1), f"{intruder or 'walk'}{i + 1}"
-            write_frames(folder / "test" / name, render(1000 + i, frames, intruder, during))
-            if intruder:
-                labels.append((name, *during))
-        write_table(folder / "labels.csv", ("video", "start_frame", "end_frame"), labels)
+        for part, seed, cast, table in (
+            ("train", 0, [None] * normal + list(taught), "train_truth.csv"),
+            ("test", 1000, intruders, "labels.csv"),
+        ):
+            labels = []
+            for i, intruder in enumerate(cast):
+                start = 1 + frames * (1 + i % 4) // 8
+                during, name = (start, start + frames // 3 - 1), f"{intruder or 'walk'}{i + 1}"
+                parent = folder / part / ((intruder or NORMAL) if taught else "")
+                write_frames(parent / name, render(seed + i, frames, intruder, during))
+                if intruder:
+                    labels.append((name, *during))
+            if labels:
+                write_table(folder / table, ("video", "start_frame", "end_frame"), labels)

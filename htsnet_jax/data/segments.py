@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from jaxtyping import Shaped
@@ -36,3 +37,10 @@ def _segment(ticks: list[Tick]) -> Segment:
     pixels = [tick.pixels for tick in ticks if tick.pixels is not None]
     whole = len(pixels) == len(ticks)
     return Segment(ticks[len(ticks) // 2].time_s, np.stack(pixels) if whole else None)
+
+
+def in_batches(values: Iterable[np.ndarray], size: int) -> Iterator[tuple[np.ndarray, int]]:
+    """Batches of one shape, and how many in each are not padding."""
+    values = iter(values)
+    while batch := list(islice(values, size)):
+        yield np.stack(batch + batch[-1:] * (size - len(batch))), len(batch)

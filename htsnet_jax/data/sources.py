@@ -1,5 +1,6 @@
 """What counts as a video on disk, and what it is called."""
 
+import codecs
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -14,20 +15,30 @@ VIDEO_SUFFIXES = {
     *(".wmv", ".asf", ".flv", ".ts", ".mts", ".m2ts", ".3gp", ".ogv"),
 }
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"}
+FEATURE_SUFFIXES = {".npy", ".txt"}
 NORMAL = "normal"
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 
 
 @dataclass(frozen=True)
 class Source:
-    """One video: a file or a folder of frames."""
+    """One video: a file, a folder of frames, or its features."""
 
     name: str
     path: Path
     category: str | None = None
     """Its class folder's name, or NORMAL; None where it lies in no class folder."""
     fps: float | None = None
-    """The rate of a frame folder. A video file has timestamps."""
+    """The rate of a frame folder or of the video behind features. A video file has timestamps."""
+    crops: tuple[Path, ...] = ()
+    """The files of features that are split by crop."""
+    frames_per_row: int | None = None
+    frames: int | None = None
+    """Its length, where the labels state it. With frames_per_row, it maps features to frames."""
+
+    @property
+    def is_features(self) -> bool:
+        return self.path.suffix.lower() in FEATURE_SUFFIXES and not self.path.is_dir()
 
     @property
     def anomalous(self) -> bool:
@@ -36,7 +47,7 @@ class Source:
     def digest(self) -> str:
         """Identifies the content, wherever it lies and whatever it is called."""
         if not self.path.is_dir():
-            return hash_files([self.path])
+            return hash_files(self.crops or [self.path])
         frames = numbered_frames(self.path)
         return hash_json([hash_files(frames.values()), list(frames), self.fps])
 
@@ -90,13 +101,49 @@ def numbered_frames(folder: Path) -> dict[int, Path]:
 def source_at(path: Path, category: str | None = None, fps: float | None = None) -> Source:
     if path.is_dir():
         return Source(clean_name(path.name or path.resolve().name), path, category, fps)
-    return Source(clean_name(path.stem), path, category)
+    return Source(
+        clean_name(path.stem),
+        path,
+        category,
+        fps if path.suffix.lower() in FEATURE_SUFFIXES else None,
+    )
 
 
 def sources_in(folder: Path, category: str | None, fps: float | None) -> list[Source]:
     """The videos that lie directly in a folder."""
     paths = [path for path in entries(folder) if is_video_file(path) or is_frame_folder(path)]
-    return [source_at(path, category, fps) for path in paths]
+    features = [path for path in entries(folder) if _is_feature_file(path)]
+    return [source_at(path, category, fps) for path in paths] + _join_crops(features, category, fps)
+
+
+def _is_feature_file(path: Path) -> bool:
+    """A text file is taken for notes unless it is empty or begins like a matrix."""
+    if path.suffix.lower() not in FEATURE_SUFFIXES or path.is_dir():
+        return False
+    with path.open("rb") as file:
+        start = file.read(64).removeprefix(codecs.BOM_UTF8)
+    return path.suffix.lower() == ".npy" or bool(
+        re.fullmatch(rb"([\s,;\d.e+-]|nan|inf)*\w{0,2}", start, re.I)
+    )
+
+
+def _join_crops(paths: list[Path], category: str | None, fps: float | None) -> list[Source]:
+    """NAME__0.npy, NAME__1.npy ... are one video."""
+    sets: dict[Path, dict[int, Path]] = {}
+    sources = []
+    for path in paths:
+        if match := re.fullmatch(r"(.+)__([0-9]{1,2})", path.stem):
+            sets.setdefault(path.with_stem(match[1]), {})[int(match[2])] = path
+        else:
+            sources.append(source_at(path, category, fps))
+    count = max((max(crops) + 1 for crops in sets.values()), default=0)
+    for whole, crops in sets.items():
+        if missing := [i for i in range(count) if i not in crops]:
+            absent = whole.with_stem(f"{whole.stem}__{missing[0]}")
+            raise UserError(f"{absent} is missing: the set needs crops 0 to {count - 1}.")
+        files = tuple(crops[i] for i in range(count))
+        sources.append(Source(clean_name(whole.stem), files[0], category, fps, files))
+    return sources
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -114,7 +161,9 @@ def find_inputs(paths: Iterable[Path], fps: float | None) -> list[Source]:
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
-        if not path.is_dir() or is_frame_folder(path):
+        if _is_feature_file(path) and re.search(r"__[0-9]{1,2}$", path.stem):
+            sources += [s for s in sources_in(path.parent, None, fps) if path in s.crops]
+        elif not path.is_dir() or is_frame_folder(path):
             sources.append(source_at(path, None, fps))
         elif found := below(path):
             sources += found

@@ -24,15 +24,25 @@ def equal_error_rate(truth: Bool[np.ndarray, " n"], scores: Float[np.ndarray, " 
 
 
 def measure(
-    videos: Sequence[FrameScores], truths: Truths, events: Sequence[Event] | None
+    videos: Sequence[FrameScores],
+    truths: Truths,
+    events: Sequence[Event] | None,
+    classes: Mapping[str, str | None] | None = None,
 ) -> dict[str, Any]:
-    """None stands for undefined. Without events there are no alarm rates."""
+    """None stands for undefined. Without events there are no alarm rates.
+
+    `classes` holds the class of each anomalous video that has one.
+    """
     each = [truths[video.video] for video in videos]
     truth, scores = np.concatenate(each), np.concatenate([video.scores for video in videos])
     oracle = np.concatenate([np.full(len(t), t.any()) for t in each])
     encoders = [video.encoder for video in videos if video.encoder is not None]
     within = [auc(t, video.scores) for t, video in zip(each, videos, strict=True)]
     defined = [value for value in within if value is not None]
+    known = classes or {}
+    named = [
+        v.pattern == known[v.video] for v in videos if v.video in known and v.pattern is not None
+    ]
     both = _has_both(truth)
     return {
         "auc": auc(truth, scores),
@@ -45,7 +55,7 @@ def measure(
         "ap": float(metrics.average_precision_score(truth, scores)) if truth.any() else None,
         "eer": equal_error_rate(truth, scores) if both else None,
         **_alarm_rates(videos, truths, events),
-        "pattern_accuracy": None,
+        "pattern_accuracy": float(np.mean(named)) if named else None,
         "frames": len(truth),
         "anomalous_frames": int(truth.sum()),
     }

@@ -1,53 +1,86 @@
-"""HTSNet: the encoder and the graph head, as pure functions of their variables."""
+"""HTSNet: an encoder, the graph head and the pattern classifier, as pure functions."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Real
 
 from htsnet_jax.config import CELL, Config
+from htsnet_jax.model import resnet
 from htsnet_jax.model.encoder import Encoding, Places, SceneEncoder
 from htsnet_jax.model.head import GraphHead
+from htsnet_jax.model.pattern import PatternClassifier
+from htsnet_jax.model.projection import Projection
 from htsnet_jax.model.windows import plan_windows
 
 Variables = dict[str, Any]
-"""{"params": {"encoder": ..., "head": ...}, "batch_stats": the encoder's}"""
+"""`params` of the encoder and head, the encoder's `batch_stats`, and any `pattern`, `backbone`."""
 
 
 @dataclass(frozen=True)
 class Detector:
     config: Config
+    width: int | None = None
+    """Of the features that it takes, from files or a backbone; None for the scene CNN."""
+    classes: int = 0
 
     @property
-    def encoder(self) -> SceneEncoder:
-        return SceneEncoder(self.config.encoder)
+    def encoder(self) -> nn.Module:
+        return (Projection if self.width else SceneEncoder)(self.config.encoder)
 
     @property
     def head(self) -> GraphHead:
         return GraphHead(self.config.graph)
 
+    @property
+    def pattern(self) -> PatternClassifier:
+        return PatternClassifier(self.classes)
+
     def init(self, key: Array) -> Variables:
         encoder_key, head_key = jax.random.split(key)
-        segments = jnp.zeros((1, self.config.footage.frames, CELL, CELL))
-        encoding, encoder = self.encoder.init_with_output(encoder_key, segments)
+        shape = (1, self.width) if self.width else (self.config.footage.frames, CELL, CELL)
+        encoding, encoder = self.encoder.init_with_output(encoder_key, jnp.zeros((1, *shape)))
         head = self.head.init(head_key, encoding.logit, encoding.feature, jnp.ones(1, bool))
         params = {"encoder": encoder["params"], "head": head["params"]}
-        return {"params": params, "batch_stats": encoder["batch_stats"]}
+        variables: Variables = {"params": params, "batch_stats": encoder["batch_stats"]}
+        if self.classes:
+            summary = jnp.zeros((1, 2, encoding.descriptor.shape[1]))
+            variables["pattern"] = self.pattern.init(key, summary)
+        return variables
 
     def encode(
-        self, variables: Variables, segments: Real[Array, "n ..."], places: Places | None = None
+        self,
+        variables: Variables,
+        segments: Real[Array, "n ..."],
+        places: Places | None = None,
+        dropout: Array | None = None,
     ) -> Encoding:
-        encoding: Any = self.encoder.apply(_of_encoder(variables), segments, places)
+        """Takes (n, frames, rows, columns) grey, the same with RGB last, or (n, crops, width)."""
+        if segments.ndim == 5:
+            segments = resnet.embed(variables["backbone"], segments)
+        encoding: Any = self.encoder.apply(
+            _of_encoder(variables), segments, places, rngs=_rngs(dropout)
+        )
         return encoding
 
     def encode_training(
-        self, variables: Variables, segments: Real[Array, "n ..."], places: Places
+        self,
+        variables: Variables,
+        segments: Real[Array, "n ..."],
+        places: Places | None,
+        dropout: Array | None = None,
     ) -> tuple[Encoding, Any]:
         """Also gives the updated batch statistics."""
         encoding, updated = self.encoder.apply(
-            _of_encoder(variables), segments, places, train=True, mutable=["batch_stats"]
+            _of_encoder(variables),
+            segments,
+            places,
+            True,
+            mutable="batch_stats",
+            rngs=_rngs(dropout),
         )
         return encoding, updated["batch_stats"]
 
@@ -63,8 +96,7 @@ class Detector:
 
         def one(logit: Array, feature: Array, mask: Array, key: Array | None) -> Any:
             params = {"params": variables["params"]["head"]}
-            rngs = None if key is None else {"dropout": key}
-            return self.head.apply(params, logit, feature, mask, key is not None, rngs=rngs)
+            return self.head.apply(params, logit, feature, mask, key is not None, rngs=_rngs(key))
 
         keys = None if dropout is None else jax.random.split(dropout, len(logit))
         return jax.vmap(one)(logit, feature, mask, keys)
@@ -88,3 +120,7 @@ class Detector:
 
 def _of_encoder(variables: Variables) -> Variables:
     return {"params": variables["params"]["encoder"], "batch_stats": variables["batch_stats"]}
+
+
+def _rngs(dropout: Array | None) -> dict[str, Array]:
+    return {} if dropout is None else {"dropout": dropout}

@@ -22,6 +22,8 @@ class Encoding(NamedTuple):
     heat: Float[Array, "segments rows columns"]
     logit: Float[Array, " segments"]
     feature: Float[Array, "segments width"]
+    descriptor: Float[Array, "segments d"]
+    """From earlier layers, which still tell one kind of anomaly from another."""
 
 
 def places_of(corner: Real[Array, "*n 2"], crop: tuple[int, int], frame: tuple[int, int]) -> Places:
@@ -60,14 +62,20 @@ class SceneEncoder(nn.Module):
         x = activate(nn.Dense(channels, use_bias=False)(_cells(segments)))
         for _ in range(self.settings.blocks):
             x = x + activate(nn.Conv(channels, (3, 3), use_bias=False)(x))
+        trunk = x
         x = nn.relu(nn.Dense(2 * channels)(jnp.concatenate([x, self._place(places)], axis=-1)))
         features = nn.relu(nn.Dense(channels)(x))
         heat = nn.Dense(1, bias_init=nn.initializers.constant(-3.0))(features)[..., 0]
 
         cells = heat.reshape(count, -1)
         top, where = jax.lax.top_k(cells, min(self.settings.top_cells, cells.shape[1]))
-        chosen = jnp.take_along_axis(features.reshape(count, -1, channels), where[..., None], 1)
-        return Encoding(heat, top.mean(axis=1), chosen.mean(axis=1))
+        feature, early = (
+            jnp.take_along_axis(layer.reshape(count, -1, channels), where[..., None], 1).mean(
+                axis=1
+            )
+            for layer in (features, trunk)
+        )
+        return Encoding(heat, top.mean(axis=1), feature, jnp.concatenate([early, feature], axis=1))
 
     def _place(self, places: Places) -> Float[Array, "n rows columns channels"]:
         table = self.param("places", nn.initializers.normal(0.1), self.settings.places)

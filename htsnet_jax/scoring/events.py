@@ -1,6 +1,7 @@
 """Eq. 11-13: the runs that reach the threshold and last long enough."""
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from htsnet_jax.data.holdout import runs
 from htsnet_jax.scoring.results import Event, FrameScores
@@ -19,3 +20,20 @@ def find_events(video: FrameScores, threshold: float, min_segments: int) -> list
                 Event(video.video, start + 1, stop, *times, peak + 1, float(video.scores[peak]))
             )
     return events
+
+
+def kept_segments(
+    scores: Float[np.ndarray, " n"], threshold: float, min_segments: int
+) -> Bool[np.ndarray, " n"]:
+    """Eq. 13: what the pattern classifier sees of a video."""
+    kept = np.zeros(len(scores), bool)
+    for start, stop in runs(scores >= threshold):
+        kept[start:stop] = stop - start >= min(min_segments, len(scores))
+    return kept
+
+
+def best_run(scores: Float[np.ndarray, " n"], min_segments: int) -> slice:
+    """The K consecutive segments that a falling threshold would keep first."""
+    length = min(min_segments, len(scores))
+    start = int(np.lib.stride_tricks.sliding_window_view(scores, length).min(axis=1).argmax())
+    return slice(start, start + length)

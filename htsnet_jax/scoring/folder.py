@@ -34,7 +34,9 @@ def require_free(out: Path, new: Provenance) -> list[str]:
     try:
         old = json.loads((out / _RECORD).read_bytes())
     except (OSError, ValueError):
-        raise UserError(f"{out} exists and holds other files. Choose another --out.") from None
+        raise UserError(
+            f"{out} exists, and holds no results of ours. Choose another --out."
+        ) from None
     for same, what in (
         (old["method"] == new.method, "another run or method"),
         (old["videos"].items() <= new.videos.items(), "other videos"),

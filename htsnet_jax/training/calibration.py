@@ -7,7 +7,6 @@ from jaxtyping import Bool
 
 from htsnet_jax.data.holdout import runs
 from htsnet_jax.data.store import Stored
-from htsnet_jax.data.ticks import Tick
 from htsnet_jax.model.detector import Variables
 from htsnet_jax.run import Run
 from htsnet_jax.scoring.scorer import Scorer, SegmentScores
@@ -32,16 +31,16 @@ def recentred(run: Run, variables: Variables, held: HeldOut) -> Variables:
     return _with_centre(variables, max(0.0, float(np.quantile(logits, _CENTRE_QUANTILE))))
 
 
-def set_threshold(run: Run, variables: Variables, held: HeldOut) -> None:
-    """A quantile of the held-out scores. A few seconds understate it, hence the margin."""
+def find_threshold(run: Run, variables: Variables, held: HeldOut) -> tuple[float, int]:
+    """A quantile of the held-out scores, and their count. Few understate it, hence the margin."""
     config = run.config
     if config.graph.anchored:
-        count = sum(flags.sum() for _, flags in held) / config.footage.stride
+        count = sum(flags.sum() / video.stride for video, flags in held)
         centre = float(variables["params"]["head"]["centre"])
         variables = _with_centre(variables, centre - _MARGIN / count**0.5)
     scores = np.concatenate([part.scores for part in _scores(run, variables, held)])
     threshold = max(_LEAST_THRESHOLD, float(np.quantile(scores, config.alarm.quantile)))
-    run.set_threshold(threshold, quantile=config.alarm.quantile, segments=len(scores))
+    return threshold, len(scores)
 
 
 def _with_centre(variables: Variables, centre: float) -> Variables:
@@ -50,8 +49,7 @@ def _with_centre(variables: Variables, centre: float) -> Variables:
 
 
 def _scores(run: Run, variables: Variables, held: HeldOut) -> Iterator[SegmentScores]:
-    scorer, gap = Scorer(run, variables), run.config.footage.gap_s
+    scorer = Scorer(run, variables)
     for video, flags in held:
         for start, stop in runs(flags & video.sound):
-            ticks = (Tick(i * gap, video.read(i, i + 1)[0]) for i in range(start, stop))
-            yield scorer.score_ticks(ticks)
+            yield scorer.score_segments(video.segments(start, stop))

@@ -1,75 +1,144 @@
-"""Trains a run to its end, from wherever it stands, and sets its threshold."""
+"""Takes a run through its phases, from wherever it stands.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+    synthetic    the encoder and head learn from made anomalies, if the recipe has them
+    classifier   the encoder learns from the videos' labels, later from the cleaned ones   } each
+    cleaner      the head learns from the classifier's confident labels                    } round
+
+What a phase needs beyond the state is worked out again from that state, so resuming is exact.
+"""
+
+from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool
 
 from htsnet_jax.config import Config
 from htsnet_jax.console import log
-from htsnet_jax.data.holdout import hold_out
-from htsnet_jax.data.sources import Source
-from htsnet_jax.data.store import Stored, store_videos
-from htsnet_jax.data.ticks import Size
-from htsnet_jax.errors import UserError
+from htsnet_jax.data.tables import write_table
+from htsnet_jax.model.detector import Variables
 from htsnet_jax.run import Run
-from htsnet_jax.training.calibration import recentred, set_threshold
-from htsnet_jax.training.kinds import deck
-from htsnet_jax.training.loop import run_steps, to_items
-from htsnet_jax.training.reel import Catalogue, catalogue, load_reel
+from htsnet_jax.scoring.scorer import Scorer
+from htsnet_jax.training import calibration
+from htsnet_jax.training.cleaner import CleanerStep, Survey
+from htsnet_jax.training.loop import Advance, run_steps
+from htsnet_jax.training.material import Material
+from htsnet_jax.training.patterns import fit_patterns
+from htsnet_jax.training.reel import load_reel
 from htsnet_jax.training.sharding import Devices
-from htsnet_jax.training.step import State, initial_state, make_step
+from htsnet_jax.training.state import Phase, State, initial_state
+from htsnet_jax.training.step import EncoderStep, Tables
+from htsnet_jax.training.survey import clean, survey, write_labels
 
-_MIN_SIDE = 16
-
-
-@dataclass(frozen=True)
-class Material:
-    """The training videos, split by time into what is learned from and what sets the threshold."""
-
-    videos: list[Stored]
-    held: list[Bool[np.ndarray, " _ticks"]]
-    catalogue: Catalogue
-    seconds: float
+_FEW_SEGMENTS = 25
 
 
-def prepare(sources: Sequence[Source], config: Config, size: Size) -> Material:
-    """Whatever can be wrong with the footage is found here, before a run folder is made."""
-    if min(size) < _MIN_SIDE:
-        raise UserError(
-            f"The working frames are {size[1]}x{size[0]}, and a side must have {_MIN_SIDE} pixels. "
-            "Widen footage.crop or raise footage.max_rows."
-        )
-    deck(config.training.mix)
-    footage = config.footage
-    videos = store_videos(sources, config, size)
-    lengths = [len(video.sound) for video in videos]
-    held = hold_out(lengths, config.alarm.holdout, footage.frames, footage.stride)
-    usable = [video.sound & ~flags for video, flags in zip(videos, held, strict=True)]
-    seconds = sum(int(flags.sum()) for flags in usable) * footage.gap_s
-    return Material(videos, held, catalogue(videos, usable, footage.frames), seconds)
+def plan_phases(config: Config, synthetic: bool, weak: bool) -> list[Phase]:
+    """The first phase starts from nothing, and takes `steps` at the full learning rate."""
+    assert config.steps
+    names = ["synthetic"] * synthetic + ["classifier", "cleaner"] * config.weak.rounds * weak
+    phases = [Phase(names[0], 0, config.steps, config.training.learning_rate)]
+    for name in names[1:]:
+        steps = config.weak.cleaner_steps if name == "cleaner" else config.weak.classifier_steps
+        phases.append(Phase(name, phases[-1].stop + 1, steps, config.weak.learning_rate))
+    return phases
 
 
 def fit(run: Run, material: Material) -> None:
-    config, devices = run.config, Devices.all()
-    assert config.steps
-    start = jax.jit(lambda: initial_state(config), out_shardings=devices.replicated)
-    with run.checkpoints() as checkpoints:
-        if items := checkpoints.restore(to_items(jax.eval_shape(start)), devices.replicated):
-            state = State(variables=items["variables"], **items["training"])
-            log.info(f"Resuming at step {int(state.step)} of {config.steps}.")
+    _Trainer(run, material).fit()
+
+
+class _Trainer:
+    def __init__(self, run: Run, material: Material) -> None:
+        self.run, self.material, self.devices = run, material, Devices.all()
+        self.phases = plan_phases(run.config, bool(material.catalogue), bool(material.clips))
+        self.first_classifier = next((p for p in self.phases if p.name == "classifier"), None)
+        self.held = list(zip(material.videos, material.held, strict=True))
+        self._survey: Survey | None = None
+
+    def fit(self) -> None:
+        run, devices, clips = self.run, self.devices, self.material.clips
+        segments = np.size(clips.row) if clips else 0
+        start = jax.jit(
+            lambda: initial_state(run.detector, self.phases[0], segments),
+            out_shardings=devices.replicated,
+        )
+        with run.checkpoints() as checkpoints:
+            if items := checkpoints.restore(jax.eval_shape(start).items(), devices.replicated):
+                state = State(variables=items["variables"], **items["training"])
+                log.info(f"Resuming at step {int(state.step)} of {self.phases[-1].stop}.")
+            else:
+                state = start()
+            for phase in self.phases:
+                if int(state.step) < phase.stop:
+                    advance = self._open(phase, state)
+                    state = run_steps(run, checkpoints, state, advance, phase)
+                if int(state.step) == phase.stop:
+                    state = devices.replicate(self._close(phase, jax.device_get(state)))
+                    checkpoints.save(phase.stop + 1, state.items())
+        final = jax.device_get(state)
+        if clips:
+            write_labels(run, self.material, final.labels)
+        threshold, segments = calibration.find_threshold(run, final.variables, self.held)
+        if segments < _FEW_SEGMENTS:
+            log.warning(
+                f"The alarm threshold rests on only {segments} held-out segments, so it is rough: "
+                "it may miss events or raise false alarms. More normal footage makes it surer."
+            )
+        run.set_threshold(threshold, quantile=run.config.alarm.quantile, segments=segments)
+
+    @cached_property
+    def _reel(self) -> Any:
+        return self.devices.replicate(load_reel(self.material.videos))
+
+    def _surveyed(self, variables: Variables) -> Survey:
+        if self._survey is None:
+            self._survey = survey(Scorer(self.run, jax.device_get(variables)), self.material)
+        return self._survey
+
+    def _open(self, phase: Phase, state: State) -> Advance:
+        material, detector, devices = self.material, self.run.detector, self.devices
+        if phase.name == "cleaner":
+            step = CleanerStep(detector, devices, phase).jitted()
+            data = devices.replicate((material.clips, self._surveyed(state.variables)))
         else:
-            state = start()
-        if int(state.step) < config.steps:
-            step = make_step(config, devices)
-            data = devices.replicate((load_reel(material.videos), material.catalogue))
-            state = run_steps(run, checkpoints, state, lambda s: step(s, *data), config.steps)
-        state = jax.device_get(state)
-        held = list(zip(material.videos, material.held, strict=True))
-        if int(state.step) == config.steps:
-            variables = recentred(run, state.variables, held)
-            state = state._replace(variables=variables, step=state.step + 1)
-            checkpoints.save(int(state.step), to_items(devices.replicate(state)))
-    set_threshold(run, state.variables, held)
+            self._survey = None
+            clips = material.clips if phase.name == "classifier" else None
+            cleaned = clips is not None and phase is not self.first_classifier
+            step = EncoderStep(detector, devices, phase, material.videos[0].size, cleaned).jitted()
+            data = devices.replicate(Tables(material.catalogue, clips)), self._reel
+        return lambda state: step(state, *data)
+
+    def _close(self, phase: Phase, state: State) -> State:
+        variables, labels, clips = state.variables, dict(state.labels), self.material.clips
+        if phase.name != "cleaner":
+            variables = calibration.recentred(self.run, variables, self.held)
+        if phase.name == "classifier":
+            labels["mean"] = self._surveyed(variables).label
+        if phase is self.first_classifier:
+            labels["first"] = labels["mean"].copy()
+        if clips and phase.name == "cleaner":
+            labels["cleaned"] = clean(Scorer(self.run, variables), clips, self._surveyed(variables))
+        if clips and phase is self.phases[-1]:
+            variables = self._with_patterns(variables)
+        return State(
+            variables, jax.tree.map(np.zeros_like, state.optimiser), state.step + 1, labels
+        )
+
+    def _with_patterns(self, variables: Variables) -> Variables:
+        run, scorer = self.run, Scorer(self.run, variables)
+        videos = [video for video in self.material.videos if video.source.anomalous]
+        scores = [scorer.score_segments(video.segments()) for video in videos]
+        classes = [run.origin.classes.index(str(video.source.category)) for video in videos]
+        threshold, _ = calibration.find_threshold(run, variables, self.held)
+        variables, missed = fit_patterns(
+            run.detector, variables, scores, classes, threshold, run.config.alarm.min_segments
+        )
+        path, sources = run.path / "videos_without_event.csv", [videos[i].source for i in missed]
+        write_table(path, ("video", "class"), ((s.name, s.category) for s in sources))
+        if missed:
+            log.warning(
+                f"{len(missed)} of {len(videos)} anomalous training videos, such as "
+                f"{sources[0].name}, have no event and teach no pattern. {path} lists them."
+            )
+        return variables

@@ -13,31 +13,27 @@ from tensorboardX import SummaryWriter
 from htsnet_jax.console import console, log, progress_bar
 from htsnet_jax.errors import UserError
 from htsnet_jax.run import Checkpoints, Run
-from htsnet_jax.training.step import Losses, State
+from htsnet_jax.training.state import Losses, Phase, State
 
 _PLAIN_LINE_EVERY_S = 20
 
-
-def to_items(state: State) -> dict[str, object]:
-    """The variables are an item of their own, so that scoring restores nothing else."""
-    rest = state._asdict()
-    return {"variables": rest.pop("variables"), "training": rest}
+Advance = Callable[[State], tuple[State, Losses]]
 
 
 def run_steps(
     run: Run,
     checkpoints: Checkpoints,
     state: State,
-    advance: Callable[[State], tuple[State, Losses]],
-    stop: int,
+    advance: Advance,
+    phase: Phase,
 ) -> State:
-    """Advances to step `stop` and saves. On SIGINT or SIGTERM it saves and exits."""
-    machine, done = run.config.machine, int(state.step)
+    """Advances to the phase's end and saves. On SIGINT or SIGTERM it saves and exits."""
+    machine, done, stop = run.config.machine, int(state.step), phase.stop
     saved = printed = time.monotonic()
     with (
         _deferred_signals() as signals,
         SummaryWriter(str(run.path.resolve() / "tensorboard"), purge_step=done + 1) as board,
-        progress_bar("Training", stop, done) as update,
+        progress_bar(f"Training ({phase.name})", phase.steps, done - phase.start) as update,
     ):
         while done < stop and not signals:
             began = time.monotonic()
@@ -61,14 +57,14 @@ def run_steps(
                 board.add_scalar(f"loss/{name}", value, done)
             board.add_scalar("steps_per_second", rate, done)
             note = f"loss {sum(means.values()):.3f}, {rate:.1f} steps/s"
-            update(completed=done, note=note)
+            update(completed=done - phase.start, note=note)
             if not console.is_terminal and now - printed > _PLAIN_LINE_EVERY_S:
-                log.info(f"Step {done} of {stop}: {note}, {(stop - done) / rate:.0f} s left.")
+                log.info(f"Step {done} ({phase.name}): {note}, {(stop - done) / rate:.0f} s left.")
                 printed = now
             if now - saved >= machine.save_every_s:
-                checkpoints.save(done, to_items(state))
+                checkpoints.save(done, state.items())
                 saved = time.monotonic()
-        checkpoints.save(done, to_items(state))
+        checkpoints.save(done, state.items())
     if signals:
         log.info(f"Stopped and saved at step {done}. The same command resumes.")
         raise SystemExit(128 + signals[0])

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float
 
 _NEGATIVE_WEIGHT = 8
@@ -27,3 +28,38 @@ def cell_loss(
 
     peaks = jax.nn.softplus(peak(negative)) + jax.nn.softplus(-peak(positive)) * positive.any(cells)
     return (missed + _NEGATIVE_WEIGHT * false + peaks).mean() / 2
+
+
+def bag_loss(
+    logits: Float[Array, "videos segments"], anomalous: Bool[Array, " videos"], share: float
+) -> Float[Array, ""]:
+    """Cross-entropy of the highest share of each video's segments, labelled as the video is."""
+    top, _ = jax.lax.top_k(logits, max(1, round(share * logits.shape[1])))
+    return optax.sigmoid_binary_cross_entropy(top, anomalous[:, None]).mean()
+
+
+def direct_loss(
+    logits: Float[Array, "videos n"],
+    labels: Float[Array, "videos n"],
+    confident: Bool[Array, "videos n"],
+) -> Float[Array, ""]:
+    """Eq. 8, averaged over the videos."""
+    return _masked_mean(optax.sigmoid_binary_cross_entropy(logits, labels), confident)
+
+
+def indirect_loss(
+    logits: Float[Array, "videos n"], means: Float[Array, "videos n"], mask: Bool[Array, "videos n"]
+) -> Float[Array, ""]:
+    """Eq. 9, averaged over the videos."""
+    return _masked_mean(abs(jax.nn.sigmoid(logits) - jax.lax.stop_gradient(means)), mask)
+
+
+def running_mean(
+    means: Float[Array, " n"], scores: Float[Array, " n"], momentum: float
+) -> Float[Array, " n"]:
+    """The update of m in eq. 9."""
+    return means + (1 - momentum) * (scores - means)
+
+
+def _masked_mean(values: Float[Array, "videos n"], mask: Bool[Array, "videos n"]) -> Array:
+    return ((values * mask).sum(axis=1) / jnp.maximum(mask.sum(axis=1), 1)).mean()

@@ -1,5 +1,6 @@
 """Data parallelism: the state is copied to every device and a batch is split among them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,10 @@ class Devices:
 
     def replicate(self, tree: Any) -> Any:
         return jax.device_put(tree, self.replicated)
+
+    def jit(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        """Compiles a step, which gives up the state that it is passed."""
+        return jax.jit(step, donate_argnums=0, out_shardings=self.replicated)
 
     def split(self, tree: Any) -> Any:
         """Inside a jitted function, splits the leading axis."""

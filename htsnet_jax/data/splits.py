@@ -1,0 +1,93 @@
+"""The weak protocols: which clips of a one-class benchmark each fold trains on and scores."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from htsnet_jax.data.labels import Truth
+from htsnet_jax.data.layout import Dataset
+from htsnet_jax.data.sources import NORMAL, Source
+from htsnet_jax.data.tables import read_table, write_table
+from htsnet_jax.errors import UserError
+
+ONE_CLASS, CROSS_VALIDATED, SIX_FOUR = PROTOCOLS = ("one-class", "weak-cv", "weak-6+4")
+ANOMALOUS = "anomalous"
+"""The class of a clip that has a labelled range and lies in no class folder."""
+
+Split = dict[int, dict[str, str]]
+"""For each fold from 1, each clip's role: "train" or "test"."""
+
+_DRAWS, _DRAWN_ANOMALOUS, _DRAWN_NORMAL = 10, 6, 4
+
+
+def clips_of(dataset: Dataset, truths: Mapping[str, Truth]) -> dict[str, Source]:
+    """Every clip, by its folder and name. Of a test clip's labels only "any range?" is kept."""
+    clips = {f"train/{source.name}": source for source in dataset.train}
+    for source in dataset.test:
+        category = source.category or (ANOMALOUS if truths[source.name].ranges else NORMAL)
+        clips[f"test/{source.name}"] = dataclasses.replace(source, category=category)
+    return clips
+
+
+def draw_split(protocol: str, clips: Mapping[str, Source], seed: int) -> Split:
+    rng = np.random.default_rng(seed)
+
+    def shuffled(anomalous: bool, prefix: str = "") -> list[str]:
+        keys = [k for k, s in clips.items() if s.anomalous == anomalous and k.startswith(prefix)]
+        return [keys[i] for i in rng.permutation(len(keys))]
+
+    def roles(trained: Sequence[str]) -> dict[str, str]:
+        return {key: "train" if key in trained else "test" for key in clips}
+
+    if protocol == CROSS_VALIDATED:
+        if len(anomalous := shuffled(True, "test/")) < 2:
+            raise UserError(f"{protocol} needs two anomalous test videos or more.")
+        order = anomalous + shuffled(False, "test/")
+        always = [key for key in clips if key.startswith("train/")]
+        return {fold: roles(always + order[fold - 1 :: 2]) for fold in (1, 2)}
+    if len(shuffled(True, "test/")) <= _DRAWN_ANOMALOUS or len(shuffled(False)) < _DRAWN_NORMAL:
+        raise UserError(f"{protocol} needs 7 anomalous test videos and 4 normal videos or more.")
+    # An anomalous training clip has no frame labels, so it cannot be scored.
+    unlabelled = shuffled(True, "train/")
+    draws = (
+        roles(shuffled(True, "test/")[:_DRAWN_ANOMALOUS] + shuffled(False)[:_DRAWN_NORMAL])
+        for _ in range(_DRAWS)
+    )
+    return {
+        fold: {key: role for key, role in draw.items() if key not in unlabelled}
+        for fold, draw in enumerate(draws, start=1)
+    }
+
+
+def apply_split(dataset: Dataset, clips: Mapping[str, Source], split: Split, fold: int) -> Dataset:
+    if fold not in split:
+        raise UserError(f"--fold is {fold}, but the folds run from {min(split)} to {max(split)}.")
+    if absent := [key for key in split[fold] if key not in clips]:
+        raise UserError(f"The split names {absent[0]}, which is not in {dataset.root}.")
+    train, test = (
+        [source for key, source in clips.items() if split[fold].get(key) == role]
+        for role in ("train", "test")
+    )
+    return dataclasses.replace(dataset, train=train, test=test)
+
+
+def write_split(path: Path, split: Split) -> None:
+    rows = ((fold, key, role) for fold, roles in split.items() for key, role in roles.items())
+    write_table(path, ("fold", "video", "role"), rows)
+
+
+def read_split(path: Path) -> Split:
+    split: Split = {}
+    for row in read_table(path, ("fold", "video", "role")):
+        if (role := row.cells["role"].lower()) not in ("train", "test"):
+            raise row.refuse("role", "train or test")
+        roles = split.setdefault(row.whole_number("fold"), {})
+        if roles.setdefault(row.cells["video"], role) != role:
+            raise UserError(
+                f"{row.where}: {row.cells['video']} cannot be both trained on and tested."
+            )
+    if not split:
+        raise UserError(f"{path} holds no folds.")
+    return split
