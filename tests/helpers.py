@@ -66,3 +66,20 @@ def write_video(
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
     return path
+
+
+def write_features(root, width=12, crops=None):
+    """Two classes that each shift their own columns in rows 9 to 16 of 24. A row is 8 frames."""
+    rng, lines = np.random.default_rng(0), []
+    for part, count in (("train", 8), ("test", 3)):
+        for category, columns in (("Normal", []), ("Fight", [0, 1]), ("Fire", [2, 3])):
+            (root / part / category).mkdir(parents=True)
+            for i in range(count):
+                rows = rng.normal(size=(24, *([crops] if crops else []), width))
+                rows[8:16, ..., columns] += 4
+                np.save(root / part / category / f"{category}{part}{i}.npy", rows)
+                ranges = "65 128 -1 -1" if columns else "-1 -1 -1 -1"
+                if part == "test":
+                    lines.append(f"{category}/{category}test{i}.mp4 192 {category} {ranges}")
+    (root / "Test_Annotation.txt").write_text("\n".join(lines))
+    return root

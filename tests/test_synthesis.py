@@ -9,7 +9,7 @@ from htsnet_jax.data.holdout import hold_out
 from htsnet_jax.data.layout import find_dataset
 from htsnet_jax.data.scene import SIZE
 from htsnet_jax.training import sampling
-from htsnet_jax.training.fit import prepare
+from htsnet_jax.training.material import prepare
 from htsnet_jax.training.reel import first_rows, load_reel
 from htsnet_jax.training.synthesis import lucas_kanade, synthesise, warp
 from tests.helpers import tiny
@@ -38,7 +38,7 @@ def test_warp_moves_and_scales_about_the_point():
 @pytest.fixture(scope="module")
 def drawn(scene):
     config = tiny({"training.batch": 640})
-    material = prepare(find_dataset(scene, 10).train, config, SIZE)
+    material = prepare(find_dataset(scene, 10).train, config)
 
     @jax.jit
     def draw(reel):

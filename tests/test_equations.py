@@ -1,0 +1,102 @@
+"""Eq. 7-13 on cases small enough to work out by hand."""
+
+from math import log
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import expit, logit
+
+from htsnet_jax.model.crops import crop_segments
+from htsnet_jax.model.detector import Detector
+from htsnet_jax.model.pattern import summarise
+from htsnet_jax.scoring.events import best_run, kept_segments
+from htsnet_jax.training import losses
+from htsnet_jax.training.cleaner import CleanerStep, Survey, confident_set, crop_statistics
+from htsnet_jax.training.clips import Clips
+from htsnet_jax.training.sharding import Devices
+from htsnet_jax.training.state import Phase, initial_state
+from tests.helpers import tiny
+
+P = jnp.asarray(logit([[0.5, 0.8, 0.1, 0.3]]))
+
+
+def test_direct_loss_counts_the_confident_set_only():
+    found = losses.direct_loss(P, jnp.array([[1, 0.5, 1, 1]]), jnp.array([[1, 1, 0, 0]], bool))
+    assert found == pytest.approx(-(log(0.5) + 0.5 * log(0.8) + 0.5 * log(0.2)) / 2)
+
+
+def test_indirect_loss_and_its_mean_carry_no_gradient():
+    means, mask = jnp.array([[0.4, 1, 0.4, 9]]), jnp.array([[1, 1, 1, 0]], bool)
+    value, gradient = jax.value_and_grad(losses.indirect_loss, 1)(P, means, mask)
+    assert value == pytest.approx((0.1 + 0.2 + 0.3) / 3)
+    assert not gradient.any()
+
+
+def test_bag_loss_labels_the_top_share_as_the_video_is():
+    assert losses.bag_loss(P, jnp.array([True]), 0.5) == pytest.approx(-log(0.8 * 0.5) / 2)
+    expected = -log(0.5 * 0.2 * 0.9 * 0.7) / 4
+    assert losses.bag_loss(P, jnp.array([False]), 1.0) == pytest.approx(expected)
+
+
+def test_the_confident_set_has_the_least_variance():
+    variance = np.array([5, 1, 9, 0, 7, 2, 8, 6, 4, 3.0])
+    assert np.flatnonzero(confident_set(variance, 0.3)).tolist() == [1, 3, 5]
+
+
+def test_a_cleaner_step_sums_both_losses_and_moves_the_mean_halfway():
+    detector, phase = Detector(tiny(), width=4), Phase("cleaner", 0, 10, 0.01)
+    state = jax.jit(lambda: initial_state(detector, phase, 5))()
+    y, sure = np.array([0, 0, 0.9, 0.2, 0.6], np.float32), np.array([1, 1, 1, 0, 0], bool)
+    state = jax.device_get(state._replace(labels=state.labels | {"mean": y}))
+    seen = Survey(np.array([-2, 1, 3, -1, 0.0]), np.random.default_rng(0).random((5, 16)), y, sure)
+    clips = Clips(*map(np.array, (range(5), [0, 0, 1, 1, 1], [0, 2], [2, 3], [0], [1])))
+    after, parts = CleanerStep(detector, Devices.all(), phase).jitted()(state, clips, seen)
+
+    def scores(part):
+        window = (jnp.asarray(x[None, part]) for x in (seen.logit, seen.feature, y >= 0))
+        return expit(np.asarray(jax.jit(detector.branches)(state.variables, *window))[0].mean(0))
+
+    p = np.concatenate([scores(slice(0, 2)), scores(slice(2, 5))])
+    direct = -np.log(1 - p[:2]).mean(), -(0.9 * log(p[2]) + 0.1 * log(1 - p[2]))
+    indirect = abs(p - y)[:2].mean(), abs(p - y)[2:].mean()
+    assert parts["direct"] == pytest.approx(np.mean(direct), rel=1e-4)
+    assert parts["indirect"] == pytest.approx(np.mean(indirect), rel=1e-4)
+    np.testing.assert_allclose(after.labels["mean"], (p + y) / 2, atol=1e-5)
+    encoders = (s.variables["params"]["encoder"] for s in (state, after))
+    jax.tree.map(np.testing.assert_array_equal, *encoders)
+
+
+def test_each_of_the_ten_crops_knows_where_its_cells_came_from():
+    frame = jnp.asarray(np.stack([*np.mgrid[:40, :64] + 0.5, np.zeros((40, 64))]))
+    pixels, places = crop_segments(jnp.tile(frame, (10, 1, 1, 1)), jnp.arange(10))
+    assert len({crop.tobytes() for crop in np.asarray(pixels)}) == 10
+    np.testing.assert_allclose(
+        pixels[:, 0, :, 0].reshape(10, -1, 4).mean(2), places.rows * 40, 1e-5
+    )
+    np.testing.assert_allclose(
+        pixels[:, 1, 0].reshape(10, -1, 4).mean(2), places.columns * 64, 1e-5
+    )
+
+
+def test_variance_comes_from_the_crops_or_else_from_dropout():
+    detector, key = Detector(tiny(), width=4), jax.random.key(0)
+    variables, rows = jax.jit(detector.init)(key), jax.random.normal(key, (2, 3, 4))
+    each = expit([detector.encode(variables, rows[:, i, None]).logit for i in range(3)])
+    found = crop_statistics(detector, variables, rows, key)
+    np.testing.assert_allclose(found, [each.mean(0), each.var(0)], atol=1e-6)
+    assert (crop_statistics(detector, variables, rows[:, :1], key)[1] > 1e-6).all()
+
+
+def test_kept_segments_pass_both_conditions():
+    scores = np.array([0.9, 0.1, 0.5, 0.6, 0.49, 0.7, 0.8, 0.75])
+    assert np.flatnonzero(kept_segments(scores, 0.5, 2)).tolist() == [2, 3, 5, 6, 7]
+    assert np.flatnonzero(kept_segments(scores, 0.5, 3)).tolist() == [5, 6, 7]
+    assert best_run(scores, 2) == slice(6, 8)
+
+
+def test_the_pattern_classifier_sees_time_order():
+    rising = np.array([[0.0], [1], [5]])
+    np.testing.assert_allclose(summarise(rising), [[2], [5 / 3]])
+    np.testing.assert_allclose(summarise(rising[::-1]), [[2], [-5 / 3]])

@@ -1,0 +1,126 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import htsnet_jax
+from htsnet_jax import UserError
+from htsnet_jax.data.features import read_features, row_edges
+from htsnet_jax.data.sources import Source, find_inputs
+from htsnet_jax.run import Checkpoints
+from tests.helpers import read_csv, tiny, weights, write_features
+
+ROWS = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
+QUICK = {"steps": 100, "weak.classifier_steps": 40, "weak.cleaner_steps": 20, "fps": None}
+
+
+@pytest.fixture(scope="module")
+def learned(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("features")
+    data = write_features(folder / "data")
+    return data, folder / "run", htsnet_jax.train(tiny(QUICK), data, folder / "run")
+
+
+def test_every_form_gives_the_same_rows(tmp_path):
+    np.save(tmp_path / "cube.npy", ROWS.astype(np.float16))
+    np.save(tmp_path / "flat.npy", ROWS[:, 0])
+    for crop in (0, 1):
+        np.save(tmp_path / f"split__{crop}.npy", ROWS[:, crop])
+    np.savetxt(tmp_path / "text.txt", ROWS[:, 0], newline="\r\n", encoding="utf-8-sig")
+    (tmp_path / "README.txt").write_text("Extracted with I3D.")
+    found = {source.name: read_features(source) for source in find_inputs([tmp_path], None)}
+    one = ROWS[:, :1]
+    np.testing.assert_equal(found, {"cube": ROWS, "flat": one, "text": one, "split": ROWS})
+
+
+def test_an_incomplete_set_of_crops_is_refused(tmp_path):
+    for name in ("a__0", "a__1", "b__0"):
+        np.save(tmp_path / f"{name}.npy", ROWS[:, 0])
+    with pytest.raises(UserError, match=r"b__1\.npy is missing"):
+        find_inputs([tmp_path], None)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (np.zeros((0, 3)), "is empty"),
+        (np.full((2, 3), np.nan), "holds values that are not finite"),
+        (np.zeros((2, 4)), "has features of width 4, but the run's have 3"),
+        (np.zeros(3), "has the shape"),
+        (np.array([{}], object), "holds no array of numbers"),
+        (None, "holds no array of numbers: it is empty"),
+    ],
+)
+def test_a_faulty_file_is_named(tmp_path, content, message):
+    path = tmp_path / "bad.npy"
+    path.touch() if content is None else np.save(path, content)
+    with pytest.raises(UserError, match=f"bad.npy {message}"):
+        read_features(Source("bad", path), 3)
+
+
+def test_rows_map_to_frames(tmp_path):
+    assert row_edges(Source("a", tmp_path), 3, 16).tolist() == [0, 16, 32, 48]
+    assert row_edges(Source("a", tmp_path, frames=55), 3, 16).tolist() == [0, 16, 32, 55]
+    assert row_edges(Source("a", tmp_path, frames=90), 3, None).tolist() == [0, 30, 60, 90]
+    with pytest.raises(UserError, match="Give --frames_per_row"):
+        row_edges(Source("a", tmp_path), 3, None)
+    with pytest.raises(UserError, match="speak of 900 frames"):
+        row_edges(Source("a", tmp_path, frames=900), 3, 16)
+
+
+def test_video_level_labels_find_and_name_the_anomalies(learned):
+    _, run, outcome = learned
+    assert outcome.metrics["frames"] == 9 * 192
+    assert outcome.metrics["auc_anomalous_videos"] > 0.95
+    assert outcome.metrics["pattern_accuracy"] == 1
+    events = [e for e in read_csv(run / "eval/events.csv") if not e["video"].startswith("Normal")]
+    assert events
+    assert all(event["video"].startswith(event["pattern"] + "test") for event in events)
+    labels = read_csv(run / "cleaned_labels.csv")
+    assert len(labels) == 16 * 24
+    right = [(float(r["cleaned_label"]) > 0.5) == (9 <= int(r["segment"]) <= 16) for r in labels]
+    assert np.mean(right) > 0.8
+
+
+def test_predict_and_load_agree_on_features(learned, tmp_path):
+    data, run, _ = learned
+    file = data / "test/Fire/Firetest0.npy"
+    (video,) = htsnet_jax.predict(run, [file], tmp_path, frames_per_row=1).videos
+    variables, score = htsnet_jax.load(run)
+    found = score(variables, htsnet_jax.read_segments(run, file).values)
+    np.testing.assert_allclose(found, video.scores, atol=1e-5)
+
+
+def test_a_run_resumes_exactly_from_inside_and_between_all_phases(learned, tmp_path, monkeypatch):
+    data, run, _ = learned
+    save, stops = Checkpoints.save, [50, 101, 111, 121, 142, 173]
+
+    def save_and_die(self, step, items):
+        save(self, step, items)
+        if stops and step == stops[0]:
+            raise SystemExit(stops.pop(0))
+
+    monkeypatch.setattr(Checkpoints, "save", save_and_die)
+    for stop in list(stops):
+        every = 50 if stop == 50 else 10
+        config = tiny(QUICK | {"machine.log_every": every, "machine.save_every_s": 0})
+        with pytest.raises(SystemExit):
+            htsnet_jax.train(config, data, tmp_path / "run")
+    htsnet_jax.train(tiny(QUICK), data, tmp_path / "run")
+    assert weights(tmp_path / "run") == weights(run)
+    assert read_csv(tmp_path / "run/cleaned_labels.csv") == read_csv(run / "cleaned_labels.csv")
+
+
+def test_features_of_normal_videos_alone_are_refused(learned, tmp_path):
+    shutil.copytree(learned[0] / "train/Normal", tmp_path / "train")
+    with pytest.raises(UserError, match="no positive example"):
+        htsnet_jax.train(tiny(), tmp_path, tmp_path / "run")
+
+
+def test_videos_with_no_event_are_reported(tmp_path, caplog):
+    data = write_features(tmp_path / "data", crops=2)
+    shutil.copy(data / "train/Normal/Normaltrain0.npy", data / "train/Fire/calm.npy")
+    settings = QUICK | {"steps": 30, "weak.rounds": 1, "alarm.min_segments": 6}
+    htsnet_jax.train(tiny(settings), data, tmp_path / "run")
+    assert {"video": "calm", "class": "Fire"} in read_csv(tmp_path / "run/videos_without_event.csv")
+    assert "have no event" in caplog.text
