@@ -98,8 +98,8 @@ class Training:
     """Crops in a step, over all devices together."""
     crop: int = 48
     """The side of a training crop."""
-    learning_rate: float = 4e-3
-    """The peak of the one-cycle schedule."""
+    learning_rate: float | None = None
+    """The peak in the first phase; null is 0.004, or 0.0005 for features."""
     weight_decay: float = 0.05
     """AdamW's decay, on matrices only."""
     synthesis: bool = True
@@ -113,12 +113,12 @@ class Weak:
 
     rounds: int = 2
     """In each, the classifier learns and then the graph head cleans its labels."""
-    classifier_steps: int = 300
-    """Steps of a classifier phase, unless it is the run's first phase."""
+    classifier_steps: int | None = None
+    """Steps of a classifier phase other than the run's first; null is 300, or 100 for features."""
     cleaner_steps: int = 200
     """Steps of a cleaner phase."""
-    learning_rate: float = 1e-3
-    """The peak in every phase but the run's first."""
+    learning_rate: float | None = None
+    """The peak in the later phases; null is 0.001, or 0.0003 for features."""
     bag: tuple[int, int] | None = None
     """Videos in a step and segments from each; null is [2, 6] of frames or [32, 32] of features."""
     top_share: float = 0.17
@@ -166,7 +166,7 @@ class Config:
     seed: int = 0
     """Seeds the weights and every sample."""
     steps: int | None = None
-    """Steps of the first phase; null fits them to the footage, from 1,000 to 4,000."""
+    """Steps of the first phase; null is 1,000 to 4,000 as the footage grows; 400 for features."""
     fps: float | None = None
     """The frame rate of frame folders. Video files have their own."""
     frames_per_row: int | None = None
@@ -186,14 +186,32 @@ class Config:
                 raise UserError(f"The setting {name} is {values[name]}; it must be {wanted}.")
 
 
-def with_steps(config: Config, seconds: float) -> Config:
-    """Settles the steps. Many steps on little footage learn it by heart, and all else looks odd."""
-    fitted = min(4000, 1000 + 50 * round(seconds / 10))
-    return dataclasses.replace(config, steps=config.steps or fitted)
+SETTLED = (
+    "steps",
+    "training.learning_rate",
+    "weak.classifier_steps",
+    "weak.learning_rate",
+    "weak.bag",
+)
+"""The settings whose null means "to suit the data". A run stores them settled."""
 
 
-def bag_shape(config: Config, features: bool) -> tuple[int, int]:
-    return config.weak.bag or ((32, 32) if features else (2, 6))
+def settle(config: Config, normal_seconds: float, features: bool) -> Config:
+    """Long training learns little footage, or any features, by heart; then all else looks odd."""
+    training, weak = config.training, config.weak
+    steps = 400 if features else min(4000, 1000 + 50 * round(normal_seconds / 10))
+    rate = training.learning_rate or (5e-4 if features else 4e-3)
+    return dataclasses.replace(
+        config,
+        steps=config.steps or steps,
+        training=dataclasses.replace(training, learning_rate=rate),
+        weak=dataclasses.replace(
+            weak,
+            classifier_steps=weak.classifier_steps or (100 if features else 300),
+            learning_rate=weak.learning_rate or (3e-4 if features else 1e-3),
+            bag=weak.bag or ((32, 32) if features else (2, 6)),
+        ),
+    )
 
 
 def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
@@ -237,6 +255,7 @@ def _rules(config: Config, values: dict[str, Any]) -> list[tuple[str, bool, str]
         return 0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1
 
     footage, graph, training = config.footage, config.graph, config.training
+    videos, segments = config.weak.bag or (2, 1)
     box = "[left, top, right, bottom] in fractions from 0 to 1"
     return [
         *rules,
@@ -250,7 +269,7 @@ def _rules(config: Config, values: dict[str, Any]) -> list[tuple[str, bool, str]
         *((name, values[name] <= 1, "at most 1") for name in _SHARES),
         (
             "weak.bag",
-            bag_shape(config, False) > (2, 0) and min(bag_shape(config, False)) > 0,
+            videos >= 2 and segments >= 1,
             "at least [2, 1]",
         ),
         ("training.crop", training.crop % CELL == 0 and training.crop >= 16, "16, 20, 24, ..."),

@@ -22,7 +22,7 @@ import filelock
 import jax
 import orbax.checkpoint as ocp
 
-from htsnet_jax.config import Config, recipe
+from htsnet_jax.config import SETTLED, Config, recipe
 from htsnet_jax.config_files import dump_config, load_config
 from htsnet_jax.data.pretrained import read_weights
 from htsnet_jax.errors import UserError
@@ -180,7 +180,7 @@ def require_same_recipe(path: Path, config: Config) -> None:
     if not (path / "run.json").exists():
         return _require_no_other_files(path)
     old, new = recipe(Run.open(path).config), recipe(config)
-    new["steps"] = new["steps"] or old["steps"]
+    new |= {name: new[name] or old[name] for name in SETTLED}
     if changes := [f"{k} is {old[k]}, not {new[k]}" for k in new if old[k] != new[k]]:
         raise UserError(
             f"{path} holds a run with other settings: {'; '.join(changes)}. "

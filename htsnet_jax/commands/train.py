@@ -7,7 +7,7 @@ from pathlib import Path
 from htsnet_jax.commands.datasets import digest_of, open_dataset, with_labels
 from htsnet_jax.commands.evaluate import evaluate
 from htsnet_jax.commands.outcome import Outcome
-from htsnet_jax.config import Config, with_steps
+from htsnet_jax.config import Config, settle
 from htsnet_jax.console import log
 from htsnet_jax.data import splits
 from htsnet_jax.data.features import row_edges
@@ -61,7 +61,7 @@ def train(
 
     backbone = _backbone(config, out, dataset)
     material = prepare(dataset.train, config, backbone)
-    config = with_steps(config, material.seconds)
+    config = settle(config, material.seconds, material.width is not None)
     origin = Origin(
         train_digest=hash_json([digest_of(dataset.train), backbone and hash_files([backbone])]),
         videos=tuple(source.digest() for source in dataset.train),

@@ -19,7 +19,7 @@ FPS = 10
 SIZE = (96, 128)
 NOTICE = "This is the built-in generated scene: its scores are a demonstration only."
 _WALKERS = 4
-_SPEED = {"runner": 34.0, "cart": 14.0}
+_SPEED = {"runner": 34.0, "cart": 14.0, "idler": 0.0}
 _YS, _XS = np.mgrid[: SIZE[0], : SIZE[1]].astype(np.float32)
 
 
@@ -72,8 +72,6 @@ def _draw(
     ellipse(-1, 0, 5.5, 3.2, shade)
     ellipse(6, step, 4, 1.2, shade)
     ellipse(6, -step, 4, 1.2, shade)
-    if kind == "lamp":
-        ellipse(-1, 0, 2, 2, 235)
 
 
 def write_frames(folder: Path, clip: UInt8[np.ndarray, "frames rows columns"]) -> None:
@@ -91,7 +89,8 @@ def write_scene(
 ) -> None:
     """A data set of frame folders at FPS. An intruder stays for a third of its clip.
 
-    An intruder is a "runner", a "cart", or a walker with a "lamp", which no made anomaly resembles.
+    An intruder is a "runner", a "cart", or an "idler" who treads on the spot.
+    No made anomaly resembles the last.
     With `taught`, those intruders have training videos too, all videos lie in class folders, and
     train_truth.csv keeps what training is not told.
     """

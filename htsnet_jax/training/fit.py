@@ -35,11 +35,12 @@ _FEW_SEGMENTS = 25
 
 def plan_phases(config: Config, synthetic: bool, weak: bool) -> list[Phase]:
     """The first phase starts from nothing, and takes `steps` at the full learning rate."""
-    assert config.steps
+    assert config.steps and config.training.learning_rate, "the config is not settled"
     names = ["synthetic"] * synthetic + ["classifier", "cleaner"] * config.weak.rounds * weak
     phases = [Phase(names[0], 0, config.steps, config.training.learning_rate)]
     for name in names[1:]:
         steps = config.weak.cleaner_steps if name == "cleaner" else config.weak.classifier_steps
+        assert steps and config.weak.learning_rate
         phases.append(Phase(name, phases[-1].stop + 1, steps, config.weak.learning_rate))
     return phases
 

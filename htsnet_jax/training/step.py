@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, Real
 
-from htsnet_jax.config import bag_shape
 from htsnet_jax.model.crops import CROPS, crop_segments
 from htsnet_jax.model.detector import Detector, Variables
 from htsnet_jax.model.encoder import Places, places_of
@@ -95,7 +94,8 @@ class EncoderStep:
 
     def _draw_bags(self, key: Array, clips: Clips) -> Int[Array, "videos segments"]:
         """Segments spread over the whole of each clip, so that a bag seldom misses its anomaly."""
-        videos, segments = bag_shape(self.detector.config, self.detector.width is not None)
+        assert self.detector.config.weak.bag
+        videos, segments = self.detector.config.weak.bag
         keys = jax.random.split(key)
         start, length = (column[:, None] for column in draw_clips(keys[0], clips, videos))
         share = (jnp.arange(segments) + jax.random.uniform(keys[1], (videos, segments))) / segments
