@@ -125,6 +125,8 @@ class Weak:
     """This highest share of a video's segments is labelled as the video is."""
     trust: float = 0.5
     """From the second round, the weight of the cleaned labels against the videos' own."""
+    keep: float = 0.5
+    """The share of the one-class encoder's weights that is averaged back in at the end."""
     confident: float = 0.3
     """The share of an anomalous video's segments in the confident set H of eq. 8."""
     indirect: float = 1.0
@@ -237,9 +239,17 @@ _MAY_BE_ZERO = (
     "encoder.dropout",
     "weak.trust",
     "weak.indirect",
+    "weak.keep",
     "weak.momentum",
 )
-_SHARES = ("alarm.quantile", "weak.top_share", "weak.trust", "weak.confident", "weak.momentum")
+_SHARES = (
+    "alarm.quantile",
+    "weak.top_share",
+    "weak.trust",
+    "weak.confident",
+    "weak.keep",
+    "weak.momentum",
+)
 
 
 def _rules(config: Config, values: dict[str, Any]) -> list[tuple[str, bool, str]]:

@@ -112,6 +112,9 @@ class _Trainer:
 
     def _close(self, phase: Phase, state: State) -> State:
         variables, labels, clips = state.variables, dict(state.labels), self.material.clips
+        one_class = variables if clips and phase.name == "synthetic" else state.one_class
+        if one_class and phase is self.phases[-2]:
+            variables = _blend_encoders(variables, one_class, self.run.config.weak.keep)
         if phase.name != "cleaner":
             variables = calibration.recentred(self.run, variables, self.held)
         if phase.name == "classifier":
@@ -123,7 +126,11 @@ class _Trainer:
         if clips and phase is self.phases[-1]:
             variables = self._with_patterns(variables)
         return State(
-            variables, jax.tree.map(np.zeros_like, state.optimiser), state.step + 1, labels
+            variables,
+            jax.tree.map(np.zeros_like, state.optimiser),
+            state.step + 1,
+            labels,
+            jax.tree.map(np.copy, one_class),
         )
 
     def _with_patterns(self, variables: Variables) -> Variables:
@@ -143,3 +150,14 @@ class _Trainer:
                 f"{sources[0].name}, have no event and teach no pattern. {path} lists them."
             )
         return variables
+
+
+def _blend_encoders(tuned: Variables, before: Variables, keep: float) -> Variables:
+    """Labels from a few videos teach their quirks too. The mean of the weights does better."""
+
+    def blend(new: Any, old: Any) -> Any:
+        return jax.tree.map(lambda a, b: a + keep * (b - a), new, old)
+
+    encoder = blend(tuned["params"]["encoder"], before["params"]["encoder"])
+    stats = blend(tuned["batch_stats"], before["batch_stats"])
+    return tuned | {"params": tuned["params"] | {"encoder": encoder}, "batch_stats": stats}

@@ -22,6 +22,8 @@ class State(NamedTuple):
     """Counted over all phases."""
     labels: dict[str, Any]
     """If weak: the `first` classifier's labels, the `cleaned` ones, and eq. 9's `mean`."""
+    one_class: Variables
+    """The variables before any video's label was seen, where a recipe has both kinds of phase."""
 
     def items(self) -> dict[str, Any]:
         """The variables are an item of their own, so that scoring restores nothing else."""
@@ -57,7 +59,8 @@ def initial_state(detector: Detector, phase: Phase, segments: int) -> State:
     variables = detector.init(jax.random.key(detector.config.seed))
     labels = {name: jnp.zeros(segments) for name in ("first", "cleaned", "mean") if segments}
     moments = optimiser(detector.config, phase).init(variables["params"])
-    return State(variables, moments, jnp.zeros((), jnp.int32), labels)
+    one_class = variables if segments and phase.name == "synthetic" else {}
+    return State(variables, moments, jnp.zeros((), jnp.int32), labels, one_class)
 
 
 def step_keys(config: Config, step: Array, count: int) -> Array:
@@ -81,4 +84,8 @@ def descend(
     updates, moments = update.update(gradients, state.optimiser, params)
     moved = {part: optax.apply_updates(params[part], updates[part]) for part in parts}
     variables = {**state.variables, "params": params | moved}
-    return State(variables, moments, state.step + 1, state.labels), losses, extra
+    return (
+        state._replace(variables=variables, optimiser=moments, step=state.step + 1),
+        losses,
+        extra,
+    )
