@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "Config": "config",
     "UserError": "errors",
+    "calibrate": "commands.calibrate",
+    "download": "data.download",
     "evaluate": "commands.evaluate",
     "evaluate_scores": "commands.evaluate",
     "load": "commands.load",
@@ -19,6 +21,7 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from htsnet_jax.commands.calibrate import calibrate as calibrate
     from htsnet_jax.commands.evaluate import evaluate as evaluate
     from htsnet_jax.commands.evaluate import evaluate_scores as evaluate_scores
     from htsnet_jax.commands.load import load as load
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from htsnet_jax.commands.train import train as train
     from htsnet_jax.config import Config as Config
     from htsnet_jax.config_files import load_config as load_config
+    from htsnet_jax.data.download import download as download
     from htsnet_jax.errors import UserError as UserError
 
 

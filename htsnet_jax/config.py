@@ -171,6 +171,8 @@ class Config:
     """Steps of the first phase; null is 1,000 to 4,000 as the footage grows; 400 for features."""
     fps: float | None = None
     """The frame rate of frame folders. Video files have their own."""
+    part: str | None = None
+    """The scene to use where --data is the whole UCSD archive: UCSDped1 or UCSDped2."""
     frames_per_row: int | None = None
     """The frames that a row of features covers; null spreads the rows over the labels' count."""
     footage: Footage = Footage()

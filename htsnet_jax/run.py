@@ -5,6 +5,7 @@ config.yaml      every setting
 checkpoints/     the last two states
 threshold.json   the alarm threshold; written last, so it marks a finished run
 split.csv        under a protocol, all its folds
+backgrounds.npy  how the scene looks, to tell another camera by
 backbone.safetensors
 tensorboard/
 eval/
@@ -31,7 +32,7 @@ from htsnet_jax.model.detector import Detector, Variables
 from htsnet_jax.model.resnet import from_torch
 
 FORMAT = 1
-SPLIT, BACKBONE = "split.csv", "backbone.safetensors"
+SPLIT, BACKBONE, BACKGROUNDS = "split.csv", "backbone.safetensors", "backgrounds.npy"
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class Origin:
     labels: str | None
     """Where the labels lay, if not with the data."""
     subset: bool
-    test_digest: str
+    tests: tuple[str, ...]
+    """Each test video's digest."""
     labels_digest: str | None
 
 
@@ -85,6 +87,10 @@ class Run:
     def threshold(self) -> float:
         missing = f"{self.path} has not finished training. Run the same `htsnet train` to resume."
         return float(_read_json(self.path / "threshold.json", missing)["threshold"])
+
+    def calibrated_on(self) -> list[str]:
+        """The digests of the videos that `htsnet calibrate` was given."""
+        return list(json.loads((self.path / "threshold.json").read_bytes()).get("videos", []))
 
     def set_threshold(self, threshold: float, **method: Any) -> None:
         write_json(self.path / "threshold.json", {"threshold": threshold, **method})

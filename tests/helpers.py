@@ -53,8 +53,8 @@ def write_video(
     av = pytest.importorskip("av")
     with av.open(str(path), "w", options=container or {}) as file:
         stream = file.add_stream(codec, rate=fps, options=options)
-        stream.height, stream.width = clip[0].shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.height, stream.codec_context.width = clip[0].shape[:2]
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         stream.codec_context.time_base = Fraction(1, fps if times is None else 1000)
         if rotation:
             stream.set_display_rotation(rotation)

@@ -12,8 +12,8 @@ def test_shipped_configs_load_by_name_and_survive_a_round_trip(name, tmp_path):
     assert (again, hash(again)) == (config, hash(config))
 
 
-def test_ucsd_ped1_is_the_defaults_and_a_frame_rate():
-    assert load_config("ucsd_ped1") == Config(fps=10)
+def test_ucsd_ped1_is_the_defaults_and_facts_about_the_data():
+    assert load_config("ucsd_ped1") == Config(fps=10, part="UCSDped1")
 
 
 def test_options_override_the_file(tmp_path):

@@ -35,6 +35,12 @@ def _run(command: str, options: dict[str, Any]) -> int:
         names = [name for name in options if name.startswith(SETTING)]
         settings = {name.removeprefix(SETTING): options.pop(name) for name in names}
         options["config"] = api.load_config(options["config"], settings)
+    if command == "calibrate":
+        print(f"Threshold: {api.calibrate(**options):.6f}")
+        return 0
+    if command == "download":
+        print(f"The data is in {api.download(**options)}")
+        return 0
     outcome = _evaluate(**options) if command == "eval" else getattr(api, command)(**options)
     if outcome is None:
         return 0
@@ -53,8 +59,14 @@ def _evaluate(
         if threshold is not None:
             raise UserError("--threshold goes with --scores. A run has its own threshold.")
         return api.evaluate(run, data, **rest)
-    if scores is None or data or rest.pop("frames_per_row") or not (rest["labels"] and rest["out"]):
+    if (
+        scores is None
+        or data
+        or rest.pop("frames_per_row")
+        or rest.pop("overlay")
+        or not (rest["labels"] and rest["out"])
+    ):
         raise UserError(
-            "--scores needs --labels and --out, and takes no --data or --frames_per_row."
+            "--scores needs --labels and --out, and takes no --data, --overlay or --frames_per_row."
         )
     return api.evaluate_scores(scores, threshold=threshold, **rest)

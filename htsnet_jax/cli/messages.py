@@ -6,19 +6,7 @@ from typing import TYPE_CHECKING
 from htsnet_jax.console import console, log
 
 if TYPE_CHECKING:
-    from htsnet_jax.commands.outcome import Outcome
-
-_MEANINGS = {
-    "auc": "all frames pooled",
-    "auc_encoder_only": "the CNN without the graphs",
-    "auc_anomalous_videos": "only the videos that hold an anomaly",
-    "auc_video_oracle": "what knowing each video's label alone would score",
-    "ap": "average precision",
-    "eer": "equal error rate",
-    "false_alarm_rate": "normal frames inside an event",
-    "ranges_hit": "labelled ranges that an event touches",
-    "pattern_accuracy": "anomalous videos whose class is named rightly",
-}
+    from htsnet_jax.evaluation.outcome import Outcome
 
 
 class _Handler(logging.Handler):
@@ -36,14 +24,18 @@ def show_log() -> None:
 
 
 def summarise(outcome: "Outcome") -> None:
+    from htsnet_jax.evaluation.metrics import MEANINGS
+
     frames = sum(len(video.scores) for video in outcome.videos)
     events = "" if outcome.events is None else f", events: {len(outcome.events)}"
     print(f"Videos: {len(outcome.videos)}, frames: {frames}{events}")
-    for name, meaning in _MEANINGS.items():
+    for name, meaning in MEANINGS.items():
         if outcome.metrics and outcome.metrics[name] is not None:
             print(f"  {name:<22}{outcome.metrics[name]:.4f}  {meaning}")
     if outcome.demonstration:
         print("These scores are a demonstration: they come from the built-in generated scene.")
+    if foreign := [video.video for video in outcome.videos if video.other_camera]:
+        print(f"From another camera, it seems: {', '.join(foreign)}")
     if outcome.failures:
         print(f"Not scored: {', '.join(outcome.failures)}")
     print(f"Results are in {outcome.out}")

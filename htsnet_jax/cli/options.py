@@ -64,11 +64,24 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--threshold", type=finite, help="with --scores, to find events")
     _add_subset(evaluate)
     _add_fps(evaluate)
+    _add_outputs(evaluate)
 
     predict = command("predict", "Score videos. Needs no labels.")
     predict.add_argument("--run", required=True, help="a trained run")
     predict.add_argument("--out", metavar="DIR", required=True, help="where the results go")
     _add_inputs(predict)
+    _add_outputs(predict)
+
+    calibrate = command("calibrate", "Set a run's threshold again from normal footage.")
+    calibrate.add_argument("--run", required=True, help="a trained run")
+    calibrate.add_argument(
+        "--false-alarms-per-hour", type=positive, required=True, metavar="R", help="events to allow"
+    )
+    _add_inputs(calibrate)
+
+    download = command("download", "Fetch, verify and unpack a benchmark.")
+    download.add_argument("name", choices=["ucsd"])
+    download.add_argument("--out", metavar="DIR", required=True, help="where to unpack it")
     return parser
 
 
@@ -98,6 +111,11 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
 def _add_fps(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fps", type=positive, help="the frame rate, where the input has no clock")
     parser.add_argument("--frames_per_row", type=count, metavar="N", help="of feature files")
+
+
+def _add_outputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-report", dest="report", action="store_false", help="skip report.html")
+    parser.add_argument("--overlay", action="store_true", help="draw the heat map on each video")
 
 
 def _add_subset(parser: argparse.ArgumentParser) -> None:

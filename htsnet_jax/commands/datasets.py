@@ -6,14 +6,16 @@ from pathlib import Path
 
 from htsnet_jax.config import Config
 from htsnet_jax.data import scene
+from htsnet_jax.data.benchmarks import rate_of
 from htsnet_jax.data.label_files import read_labels
 from htsnet_jax.data.labels import Truth
 from htsnet_jax.data.layout import Dataset, find_dataset
-from htsnet_jax.data.sources import Source, require_distinct_names
+from htsnet_jax.data.sources import Source, find_inputs, require_distinct_names
 from htsnet_jax.data.splits import Split, apply_split, clips_of
 from htsnet_jax.data.store import cache_folder
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_files, hash_json
+from htsnet_jax.run import Run
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Labelled:
 def open_dataset(data: str | Path | None, config: Config) -> Dataset:
     """None is the built-in scene."""
     if data is not None:
-        return find_dataset(Path(data), config.fps)
+        return find_dataset(Path(data), config.fps, config.part)
     root = cache_folder(config) / f"scene-{hash_files([Path(scene.__file__)])[:12]}"
     if not root.exists():
         scene.write_scene(root)
@@ -66,6 +68,24 @@ def with_labels(
     return Labelled(
         replace(dataset, train=train, test=test), truths, read.digest() if read else None
     )
+
+
+def open_inputs(
+    run: Run, inputs: Sequence[str | Path], fps: float | None, frames_per_row: int | None
+) -> list[Source]:
+    """A frame folder's rate is given, or fixed by a benchmark or by the run's own data."""
+    if not inputs:
+        raise UserError("There is no input. Name a video file or a folder.")
+    own, sources = run.origin.data, []
+    for source in find_inputs(map(Path, inputs), fps):
+        rate = source.fps
+        if rate is None and source.path.is_dir():
+            rate = rate_of(source.path)
+        if rate is None and own and source.path.resolve().is_relative_to(own):
+            rate = run.config.fps
+        per_row = frames_per_row or run.config.frames_per_row
+        sources.append(replace(source, fps=rate, frames_per_row=per_row))
+    return sources
 
 
 def digest_of(sources: Sequence[Source]) -> str:

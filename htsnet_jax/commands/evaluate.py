@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from htsnet_jax.commands.datasets import Labelled, digest_of, open_dataset, with_labels
-from htsnet_jax.commands.outcome import Outcome, score_all
+from htsnet_jax.commands import batch
+from htsnet_jax.commands.datasets import Labelled, open_dataset, with_labels
 from htsnet_jax.config import Config, recipe
 from htsnet_jax.console import log
 from htsnet_jax.data import scene
@@ -14,6 +14,7 @@ from htsnet_jax.data.sources import Source, require_distinct_names
 from htsnet_jax.data.splits import ANOMALOUS, read_split
 from htsnet_jax.errors import UserError
 from htsnet_jax.evaluation.metrics import measure
+from htsnet_jax.evaluation.outcome import Outcome
 from htsnet_jax.evaluation.record import hash_weights, versions
 from htsnet_jax.files import hash_files, hash_json
 from htsnet_jax.run import SPLIT, Run
@@ -31,6 +32,8 @@ def evaluate(
     subset: bool = False,
     fps: float | None = None,
     frames_per_row: int | None = None,
+    report: bool = True,
+    overlay: bool = False,
 ) -> Outcome:
     """Scores the test videos, by default the run's own, and measures against their labels."""
     opened = Run.open(run)
@@ -39,13 +42,21 @@ def evaluate(
     if out is None and not own:
         raise UserError(f"These are other data or labels than those of {run}, so give --out.")
     out, sources = Path(out or opened.path / "eval"), labelled.dataset.test
+    batch.refuse_overlay_of_features(sources, overlay)
 
     scorer = Scorer(opened)
     weights, labels_digest = hash_weights(scorer.variables), labelled.labels_digest
-    digests = {source.name: source.digest() for source in sources}
+    digests = batch.digests_of(sources)
+    seen = {*origin.videos, *opened.calibrated_on()}
+    for source in sources:
+        if digests.get(source.name) in seen:
+            raise UserError(
+                f"{source.path} has shaped the weights or threshold of {run}, so it cannot test "
+                "them. Remove it, or score it with `htsnet predict`."
+            )
     require_free(out, Provenance(weights, digests, labels_digest))
-    videos, events, failures = score_all(scorer, sources, threshold)
-    demonstration, metrics = (data or origin.data) is None, None
+    videos, events, failures = batch.score_all(scorer, sources, threshold)
+    demonstration, truths, metrics = (data or origin.data) is None, None, None
     if labelled.truths is None:
         log.info(f"{labelled.dataset.root} has no labels, so there are no metrics.")
     elif failures:
@@ -67,7 +78,8 @@ def evaluate(
             **({"note": scene.NOTICE} if demonstration else {}),
         }
     provenance = Provenance(weights, {v.video: digests[v.video] for v in videos}, labels_digest)
-    return Outcome(out, videos, events, metrics, failures, demonstration).write(provenance)
+    outcome = Outcome(out, videos, threshold, events, failures, truths, metrics, demonstration)
+    return batch.write_outcome(outcome, provenance, report, overlay, scorer, sources)
 
 
 def _test_data(
@@ -85,7 +97,7 @@ def _test_data(
     dataset = open_dataset(data or origin.data, replace(config, fps=fps or config.fps))
     if not dataset.test:
         raise UserError(f"{dataset.root} has no test videos. `htsnet predict` scores any video.")
-    same = not (data or fps) or digest_of(dataset.test) == origin.test_digest
+    same = not (data or fps) or tuple(s.digest() for s in dataset.test) == origin.tests
     if not same and fps is None:
         # The run's frame rate is a fact about its own data only.
         dataset = open_dataset(data, replace(config, fps=None))
@@ -98,12 +110,6 @@ def _test_data(
     own = same and (not (data or labels) or labelled.labels_digest == origin.labels_digest)
     if same and origin.fold:
         labelled = labelled.fold(read_split(run.path / SPLIT), origin.fold)
-    trained_on = set(origin.videos)
-    for source in labelled.dataset.test:
-        if source.digest() in trained_on:
-            raise UserError(
-                f"{run.path} was trained on {source.path}, so it is not a test. Remove it."
-            )
     return labelled, own
 
 
@@ -114,6 +120,7 @@ def evaluate_scores(
     threshold: float | None = None,
     subset: bool = False,
     fps: float | None = None,
+    report: bool = True,
 ) -> Outcome:
     """Measures any method's scores by the same rules. Each frame counts as a segment.
 
@@ -136,4 +143,5 @@ def evaluate_scores(
         "versions": versions(),
         "hashes": {"scores": provenance.method, "labels": provenance.labels},
     }
-    return Outcome(Path(out), videos, events, metrics).write(provenance)
+    outcome = Outcome(Path(out), videos, threshold, events, truths=truths, metrics=metrics)
+    return batch.write_outcome(outcome, provenance, report)

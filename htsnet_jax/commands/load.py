@@ -1,14 +1,13 @@
 """A trained run, for use in one's own JAX code."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Bool, Float, Shaped
 
-from htsnet_jax.data.sources import find_inputs
+from htsnet_jax.commands.datasets import open_inputs
 from htsnet_jax.errors import UserError
 from htsnet_jax.model.detector import Variables
 from htsnet_jax.run import Run
@@ -37,10 +36,10 @@ def load(run: str | Path) -> tuple[Variables, Callable[..., Float[Array, " n"]]]
 def read_segments(run: str | Path, video: str | Path, fps: float | None = None) -> Segments:
     """A whole video's segments in memory, just as the commands cut them."""
     opened = Run.open(run)
-    source, *others = find_inputs([Path(video)], fps)
+    source, *others = open_inputs(opened, [video], fps, 1)
     if others:
         raise UserError(f"{video} holds several videos. Name one.")
-    segments = list(open_input(opened, replace(source, frames_per_row=1)))
+    segments = list(open_input(opened, source))
     if (sample := next((s.values for s in segments if s.values is not None), None)) is None:
         raise UserError(f"{video} has no segment free of gaps and broken frames.")
     blank = np.zeros_like(sample)

@@ -1,11 +1,11 @@
 """htsnet predict"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from htsnet_jax.commands.outcome import Outcome, score_all
-from htsnet_jax.data.sources import find_inputs
+from htsnet_jax.commands import batch
+from htsnet_jax.commands.datasets import open_inputs
+from htsnet_jax.evaluation.outcome import Outcome
 from htsnet_jax.evaluation.record import hash_weights
 from htsnet_jax.run import Run
 from htsnet_jax.scoring.folder import Provenance, require_free
@@ -18,14 +18,20 @@ def predict(
     out: str | Path,
     fps: float | None = None,
     frames_per_row: int | None = None,
+    report: bool = True,
+    overlay: bool = False,
 ) -> Outcome:
     """Scores video files, frame folders, or folders of these. Frame folders need `fps`."""
     opened, out = Run.open(run), Path(out)
-    threshold, per_row = opened.threshold(), frames_per_row or opened.config.frames_per_row
-    sources = [replace(s, frames_per_row=per_row) for s in find_inputs(map(Path, inputs), fps)]
+    threshold, sources = opened.threshold(), open_inputs(opened, inputs, fps, frames_per_row)
+    # The results may lie among the inputs, and an overlay is no footage.
+    sources = [s for s in sources if s.path.resolve().parent != out.resolve()] or sources
+    batch.refuse_overlay_of_features(sources, overlay)
     scorer = Scorer(opened)
-    weights, digests = hash_weights(scorer.variables), {s.name: s.digest() for s in sources}
+    weights, digests = hash_weights(scorer.variables), batch.digests_of(sources)
     require_free(out, Provenance(weights, digests))
-    videos, events, failures = score_all(scorer, sources, threshold)
-    outcome = Outcome(out, videos, events, None, failures, opened.origin.data is None)
-    return outcome.write(Provenance(weights, {v.video: digests[v.video] for v in videos}))
+    videos, events, failures = batch.score_all(scorer, sources, threshold)
+    demonstration = opened.origin.data is None
+    outcome = Outcome(out, videos, threshold, events, failures, demonstration=demonstration)
+    provenance = Provenance(weights, {video.video: digests[video.video] for video in videos})
+    return batch.write_outcome(outcome, provenance, report, overlay, scorer, sources)

@@ -4,18 +4,21 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+
 from htsnet_jax.commands.datasets import digest_of, open_dataset, with_labels
 from htsnet_jax.commands.evaluate import evaluate
-from htsnet_jax.commands.outcome import Outcome
 from htsnet_jax.config import Config, settle
 from htsnet_jax.console import log
 from htsnet_jax.data import splits
+from htsnet_jax.data.camera import known_backgrounds
 from htsnet_jax.data.features import row_edges
 from htsnet_jax.data.layout import Dataset
 from htsnet_jax.data.pretrained import find_weights
 from htsnet_jax.errors import UserError
+from htsnet_jax.evaluation.outcome import Outcome
 from htsnet_jax.files import hash_files, hash_json, whole_folder
-from htsnet_jax.run import BACKBONE, SPLIT, Origin, claim, require_same_recipe
+from htsnet_jax.run import BACKBONE, BACKGROUNDS, SPLIT, Origin, claim, require_same_recipe
 from htsnet_jax.training.fit import fit
 from htsnet_jax.training.material import prepare
 
@@ -43,7 +46,11 @@ def train(
         open_dataset(data, config), config.frames_per_row, labels, subset
     )
     folds = None
-    if protocol in (splits.CROSS_VALIDATED, splits.SIX_FOUR):
+    if split and protocol is None:
+        protocol = splits.GIVEN
+    if protocol in (splits.CROSS_VALIDATED, splits.SIX_FOUR) or (
+        split and protocol == splits.GIVEN
+    ):
         clips, fold = whole.clips(), 1 if fold is None else fold
         folds = (
             splits.read_split(Path(split))
@@ -73,13 +80,15 @@ def train(
         data=None if data is None else str(dataset.root.resolve()),
         labels=None if labels is None else str(Path(labels).resolve()),
         subset=subset,
-        test_digest=digest_of(whole.dataset.test),
+        tests=tuple(source.digest() for source in whole.dataset.test),
         labels_digest=whole.labels_digest,
     )
     with claim(out, config, origin) as run:
         with whole_folder(out) as folder:
             if folds:
                 splits.write_split(folder / SPLIT, folds)
+            if not material.width:
+                np.save(folder / BACKGROUNDS, known_backgrounds(material.videos))
             if backbone and not (out / BACKBONE).exists():
                 shutil.copyfile(backbone, folder / BACKBONE)
         if run.finished:

@@ -144,7 +144,7 @@ def _file_frames(path: Path) -> Iterator[Frame]:
 
     with _open(path) as container:
         stream = container.streams.video[0]
-        _refuse_huge(path, stream.height, stream.width)
+        _refuse_huge(path, stream.codec_context.height, stream.codec_context.width)
         clock = _Clock(stream, reordered=container.format.name == "avi")
         packets, cut = 0, False
         try:

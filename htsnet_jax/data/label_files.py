@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
+from htsnet_jax.data import annotations
 from htsnet_jax.data.labels import Labels, Range, Truth
-from htsnet_jax.data.tables import Row, read_lines, read_table
+from htsnet_jax.data.sources import entries
+from htsnet_jax.data.tables import Row, read_table
 from htsnet_jax.errors import UserError
 
 MAX_BYTES = 50_000_000
@@ -13,34 +15,27 @@ _FORMS = (
     ("video", "start_s", "end_s"),
     ("video", "start_time", "end_time"),
 )
-_UCF_CRIME = re.compile(
-    r"(?P<name>\S+)\s+(?:(?P<frames>[0-9]{1,9})\s+)?[^\W\d]\w*(?P<ends>(?:\s+-?[0-9]{1,9}){4})"
-)
 
 
 def read_labels(path: Path) -> Labels:
+    """Tells the form by the extension or, for text, by the first line."""
     if not path.exists():
         raise UserError(f"The label file {path} does not exist.")
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is over 50 MB, too large for a label file. Is it the right file?")
-    first = next((line for line in read_lines(path) if line.strip()), "")
-    return _read_ucf_crime(path) if _UCF_CRIME.fullmatch(first.strip()) else _read_csv(path)
-
-
-def _read_ucf_crime(path: Path) -> Labels:
-    """A name, in some copies a frame count, a class, and two ranges with -1 for none."""
-    named: dict[str, Truth] = {}
-    for number, line in enumerate(read_lines(path), start=1):
-        where = f"{path}, line {number}"
-        if not line.strip():
-            continue
-        if not (match := _UCF_CRIME.fullmatch(line.strip())):
-            raise UserError(f"{where} must hold a name, a class and two ranges, as the first does.")
-        ends = [int(end) for end in match["ends"].split()]
-        pairs = [pair for pair in zip(ends[::2], ends[1::2], strict=True) if pair != (-1, -1)]
-        truth = Truth(where, frames=int(match["frames"]) if match["frames"] else None)
-        named.setdefault(match["name"], truth).ranges += [Range(*pair, where) for pair in pairs]
-    return Labels(path, named, complete=True)
+    files = entries(path) if path.is_dir() else [path]
+    if huge := [file for file in files if file.stat().st_size > MAX_BYTES]:
+        raise UserError(
+            f"{huge[0]} is over 50 MB, too large for a label file. Is it the right one?"
+        )
+    if path.is_dir():
+        return annotations.read_masks(path)
+    if (suffix := path.suffix.lower()) in (".m", ".mat"):
+        return annotations.read_ucsd(path) if suffix == ".m" else annotations.read_mat(path)
+    _, first = next(annotations.lines_of(path), ("", ""))
+    if suffix != ".csv" and annotations.XD_VIOLENCE.fullmatch(first):
+        return annotations.read_xd_violence(path)
+    if suffix != ".csv" and annotations.UCF_CRIME.fullmatch(first):
+        return annotations.read_ucf_crime(path)
+    return _read_csv(path)
 
 
 def _read_csv(path: Path) -> Labels:

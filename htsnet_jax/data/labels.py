@@ -92,8 +92,8 @@ class Labels:
     named: dict[str, Truth] = field(default_factory=dict)
     ordered: list[Truth] = field(default_factory=list)
     """For a file that holds no names: one entry a video, in natural name order."""
-    complete: bool = False
-    """Whether the form lists normal videos too, so that an unlisted video is a mistake."""
+    unlisted: str | None = ""
+    """A video with no entry is normal if its name holds this; None where all must be listed."""
 
     def digest(self) -> str:
         """Identifies what the labels say, however the file spells it."""
@@ -117,7 +117,10 @@ class Labels:
         else:
             found = self._match_names(names, subset)
         for source in sources:
-            if self.complete and source.name not in found and source.category is None:
+            excused = source.category or (
+                self.unlisted is not None and self.unlisted in source.name
+            )
+            if source.name not in found and not excused:
                 raise UserError(f"{self.path} has no entry for {source.name}. Add one.")
             truth = found.setdefault(source.name, Truth(str(self.path)))
             if source.anomalous and not truth.ranges:

@@ -11,6 +11,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from htsnet_jax.data.benchmarks import descend, recognise
 from htsnet_jax.data.sources import (
     NORMAL,
     Source,
@@ -32,9 +33,18 @@ class Dataset:
     labels: Path | None
 
 
-def find_dataset(root: Path, fps: float | None = None) -> Dataset:
+def find_dataset(root: Path, fps: float | None = None, part: str | None = None) -> Dataset:
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. --data takes one that holds train/ or test/.")
+    root = descend(root, part)
+    if benchmark := recognise(root):
+        rate = fps or benchmark.fps
+        train = sources_in(benchmark.train, NORMAL, rate) if benchmark.train.is_dir() else []
+        # UCSD keeps its pixel masks, as pictures, in folders beside the test clips.
+        test = [s for s in sources_in(benchmark.test, None, rate) if not s.name.endswith("_gt")]
+        return Dataset(
+            root, require_distinct_names(train), require_distinct_names(test), benchmark.labels
+        )
     inside = {path.name.lower(): path for path in entries(root)}
     if "train" not in inside and "test" not in inside:
         raise UserError(

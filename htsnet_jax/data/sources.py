@@ -155,7 +155,10 @@ def find_inputs(paths: Iterable[Path], fps: float | None) -> list[Source]:
     """Video files, frame folders, and all of these under any other folder."""
 
     def below(folder: Path) -> list[Source]:
-        return sources_in(folder, None, fps) + [s for f in subfolders(folder) for s in below(f)]
+        here = sources_in(folder, None, fps)
+        masks = {f"{source.name}_gt" for source in here}
+        deeper = [source for inner in subfolders(folder) for source in below(inner)]
+        return [source for source in here if source.name not in masks] + deeper
 
     sources = []
     for path in paths:

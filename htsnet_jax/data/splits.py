@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from htsnet_jax.data.annotations import lines_of
 from htsnet_jax.data.labels import Truth
 from htsnet_jax.data.layout import Dataset
 from htsnet_jax.data.sources import NORMAL, Source
@@ -13,12 +14,14 @@ from htsnet_jax.data.tables import read_table, write_table
 from htsnet_jax.errors import UserError
 
 ONE_CLASS, CROSS_VALIDATED, SIX_FOUR = PROTOCOLS = ("one-class", "weak-cv", "weak-6+4")
+GIVEN = "weak-given-split"
 ANOMALOUS = "anomalous"
 """The class of a clip that has a labelled range and lies in no class folder."""
 
 Split = dict[int, dict[str, str]]
 """For each fold from 1, each clip's role: "train" or "test"."""
 
+_SHANGHAITECH_LISTS = {"SH_Train.txt": "train", "SH_Test.txt": "test"}
 _DRAWS, _DRAWN_ANOMALOUS, _DRAWN_NORMAL = 10, 6, 4
 
 
@@ -79,6 +82,8 @@ def write_split(path: Path, split: Split) -> None:
 
 
 def read_split(path: Path) -> Split:
+    if path.name in _SHANGHAITECH_LISTS:
+        return _read_shanghaitech(path.parent)
     split: Split = {}
     for row in read_table(path, ("fold", "video", "role")):
         if (role := row.cells["role"].lower()) not in ("train", "test"):
@@ -91,3 +96,14 @@ def read_split(path: Path) -> Split:
     if not split:
         raise UserError(f"{path} holds no folds.")
     return split
+
+
+def _read_shanghaitech(folder: Path) -> Split:
+    """Its usual weak split. A four-digit suffix marks an anomalous video of the test folder."""
+    roles: dict[str, str] = {}
+    for file, role in _SHANGHAITECH_LISTS.items():
+        for where, name in lines_of(folder / file):
+            part = "test" if len(name.rpartition("_")[2]) == 4 else "train"
+            if roles.setdefault(f"{part}/{name}", role) != role:
+                raise UserError(f"{where}: {name} cannot be both trained on and tested.")
+    return {1: roles}

@@ -4,7 +4,7 @@ A *tick* is the frame nearest to a multiple of `footage.gap_s`, at the working s
 no sound frame near enough is a hole, and no segment is built over a hole.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,6 +74,7 @@ class TickReader:
         self.source, self.footage, self.size = source, footage, size
         self.colour, self.warn = colour, warn
         self.input_size: Size = size
+        self.on_frame: Callable[[Frame], None] = lambda frame: None
         self._times: list[float] = []
         self._broken: list[Frame] = []
 
@@ -87,6 +88,7 @@ class TickReader:
         unbroken = True
         for frame in read_frames(self.source):
             self._times.append(frame.time_s)
+            self.on_frame(frame)
             if len(self._times) == _RATE_SAMPLE:
                 self._check_rate()
             if frame.picture is None:

@@ -12,6 +12,19 @@ from htsnet_jax.scoring.results import Event, FrameScores
 
 Truths = Mapping[str, Bool[np.ndarray, " _frames"]]
 
+MEANINGS = {
+    "auc": "How often an anomalous frame outscores a normal one",
+    "auc_encoder_only": "The same for the encoder without the graphs",
+    "auc_anomalous_videos": "The same within the videos that hold an anomaly",
+    "auc_macro": "The same within each video, averaged",
+    "auc_video_oracle": "What knowing only each video's label would score",
+    "ap": "Flags that are right, averaged over thresholds",
+    "eer": "The error rate where misses equal false alarms",
+    "false_alarm_rate": "Normal frames inside an event",
+    "ranges_hit": "Labelled ranges that an event touches",
+    "pattern_accuracy": "Anomalous videos whose kind is named rightly",
+}
+
 
 def auc(truth: Bool[np.ndarray, " n"], scores: Real[np.ndarray, " n"]) -> float | None:
     return float(metrics.roc_auc_score(truth, scores)) if _has_both(truth) else None

@@ -1,5 +1,7 @@
 """Eq. 11-13: the runs that reach the threshold and last long enough."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -37,3 +39,21 @@ def best_run(scores: Float[np.ndarray, " n"], min_segments: int) -> slice:
     length = min(min_segments, len(scores))
     start = int(np.lib.stride_tricks.sliding_window_view(scores, length).min(axis=1).argmax())
     return slice(start, start + length)
+
+
+def threshold_for(videos: Sequence[FrameScores], allowed: int, min_segments: int) -> float:
+    """Lowers the threshold for as long as these videos give no more events than allowed.
+
+    It must come from above, since a threshold below every score gives just one event a video.
+    It stops at the median score.
+    """
+    scores = np.concatenate([video.scores[video.centres] for video in videos])
+    levels = np.sort(scores)[::-1][: len(scores) // 2 + 1]
+    # Every level near the top, where the answer usually lies; further down, steps of 1%.
+    ranks = np.unique(np.geomspace(1, len(levels), 1000).round().astype(int)) - 1
+    threshold = float(np.nextafter(levels[0], 2))
+    for level in levels[ranks].tolist():
+        if sum(len(find_events(video, level, min_segments)) for video in videos) > allowed:
+            break
+        threshold = level
+    return threshold

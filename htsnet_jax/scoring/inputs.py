@@ -6,12 +6,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from htsnet_jax.console import log
+from htsnet_jax.data.camera import Watch
 from htsnet_jax.data.features import read_features, row_edges
 from htsnet_jax.data.segments import Segment, segments_of
 from htsnet_jax.data.sources import Source
 from htsnet_jax.data.ticks import TickReader, crop_box
 from htsnet_jax.errors import UserError
-from htsnet_jax.run import Run
+from htsnet_jax.run import BACKGROUNDS, Run
 
 
 class VideoInput:
@@ -21,10 +22,17 @@ class VideoInput:
         assert run.origin.size
         colour = run.origin.width is not None
         self.reader = TickReader(source, run.config.footage, run.origin.size, colour, warn)
+        watching = warn and not colour
+        self._watch = Watch(source.path, np.load(run.path / BACKGROUNDS)) if watching else None
+
+    @property
+    def other_camera(self) -> str | None:
+        return self._watch.warning if self._watch else None
 
     def __iter__(self) -> Iterator[Segment]:
         reader, footage = self.reader, self.reader.footage
-        yield from segments_of(reader, footage)
+        segments = segments_of(reader, footage)
+        yield from self._watch.over(segments) if self._watch else segments
         if reader.warn and self.clock[-1] + 1e-6 < (footage.frames - 1) * footage.gap_s:
             log.warning(
                 f"{reader.source.path} is shorter than a segment: its motion is underrated."
@@ -47,6 +55,8 @@ class VideoInput:
 
 class FeatureInput:
     """Its clock counts frames."""
+
+    other_camera = None
 
     def __init__(self, run: Run, source: Source) -> None:
         self.rows = read_features(source, run.origin.width)

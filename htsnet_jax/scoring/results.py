@@ -29,6 +29,18 @@ class FrameScores:
     """The index of each segment's middle frame; None where every frame is a segment."""
     pattern: str | None = None
     """The kind of anomaly that the video as a whole shows, if it shows any."""
+    other_camera: str | None = None
+    """The warning, if it does not look like the scene that the run knows."""
+
+    @property
+    def seconds(self) -> float:
+        """Its length, without any gaps in the recording."""
+        steps = np.diff(self.times)
+        return (
+            float(np.minimum(steps, 5 * np.median(steps)).mean() * len(self.times))
+            if len(steps)
+            else 0.0
+        )
 
 
 @dataclass(frozen=True)

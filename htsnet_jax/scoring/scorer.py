@@ -97,6 +97,7 @@ class Scorer:
             expit(np.interp(clock, segments.times, segments.encoder)),
             None if peaks is None else peaks[nearest.astype(int)],
             centres,
+            other_camera=reader.other_camera,
         )
         events = find_events(video, threshold, least)
         if not self.detector.classes:

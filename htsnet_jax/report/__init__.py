@@ -1,0 +1,1 @@
+"""Results to look at: the page and the overlay video."""

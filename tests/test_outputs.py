@@ -1,0 +1,134 @@
+"""Batches, the report, the overlay and calibration."""
+
+import errno
+import re
+import shutil
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import htsnet_jax
+from htsnet_jax import UserError
+from htsnet_jax.commands import batch
+from htsnet_jax.data.scene import render, write_frames
+from htsnet_jax.evaluation.outcome import Outcome
+from htsnet_jax.report.page import write_page
+from htsnet_jax.report.plots import timeline
+from htsnet_jax.run import Run
+from htsnet_jax.scoring.events import find_events, threshold_for
+from htsnet_jax.scoring.results import FrameScores, read_scores
+from tests.helpers import read_csv, write_video
+from tests.test_commands import run
+
+RUNNER = render(7, 80, "runner", (31, 55))
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_report_is_self_contained_with_a_picture_for_each_event(trained):
+    page, events = Page(trained / "eval/report.html"), read_csv(trained / "eval/events.csv")
+    assert page.tags.count("img") == len(events) > 0
+    assert page.tags.count("svg") == 3 + 2
+    assert all(link.startswith(("#", "data:image/jpeg")) for link in page.links)
+    assert f"{len(events)} events in" in page.text
+
+
+def test_a_batch_goes_on_past_a_bad_file_and_names_stay_text(trained, tmp_path, capsys):
+    name, inputs, out = '=1+1 <script>alert("x") {{7*7}} [red]', tmp_path / "in", tmp_path / "out"
+    write_frames(inputs / name, RUNNER)
+    write_frames(inputs / "elsewhere", RUNNER[:, ::-1])
+    (inputs / "<b>empty.mp4").touch()
+    assert run("predict", "--run", trained, "--out", out, "--fps", 10, inputs) == 2
+    assert "<b>empty.mp4 is empty" in capsys.readouterr().err
+    assert {row["video"] for row in read_csv(out / "scores.csv")} == {"'" + name, "elsewhere"}
+    assert name in [video.video for video in read_scores(out / "scores.csv")]
+    page = Page(out / "report.html")
+    assert name in page.text
+    assert "script" not in page.tags
+    assert "<b>empty.mp4 is empty" in page.text
+    assert "1 video may come from another camera" in page.text
+
+
+def test_a_full_disk_leaves_the_old_results_or_none(trained, scene, tmp_path, monkeypatch, capsys):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    command = "predict", "--run", trained, scene / "test/cart2"
+    assert run(*command, "--no-report", "--out", tmp_path / "old") == 0
+    before = {path: path.read_bytes() for path in (tmp_path / "old").iterdir()}
+    assert tmp_path / "old/report.html" not in before
+    monkeypatch.setattr(batch, "write_page", full)
+    for out in ("old", "new"):
+        assert run(*command, scene / "test/walk3", "--out", tmp_path / out) == 2
+    assert "No space left" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [tmp_path / "old"]
+    assert {path: path.read_bytes() for path in (tmp_path / "old").iterdir()} == before
+
+
+def test_the_overlay_is_h264_with_heat_on_the_event(trained, tmp_path):
+    av = pytest.importorskip("av")
+    clip = write_video(tmp_path / "a.avi", RUNNER[:, :95, :127], codec="mjpeg", b="5M")
+    htsnet_jax.predict(trained, [clip], tmp_path / "out", report=False, overlay=True)
+    with av.open(str(tmp_path / "out/a.overlay.mp4")) as file:
+        stream = file.streams.video[0]
+        assert (stream.codec_context.name, stream.codec_context.pix_fmt) == ("h264", "yuv420p")
+        frames = [(f.time, f.to_ndarray(format="rgb24").astype(int)) for f in file.decode(stream)]
+    np.testing.assert_allclose([time for time, _ in frames], np.arange(80) / 10, atol=1e-3)
+    red = [(pixels[:-28, :, 0] - pixels[:-28, :, 2] > 80).sum() for _, pixels in frames]
+    assert red[42] > 100 + 5 * red[5]
+
+
+def test_a_page_of_300_videos_stays_small(tmp_path):
+    rng = np.random.default_rng(0)
+    videos = [FrameScores(f"v{i}", np.arange(3000) / 30, rng.random(3000)) for i in range(300)]
+    events = [event for video in videos for event in find_events(video, 0.95, 2)]
+    write_page(tmp_path / "page.html", Outcome(tmp_path, videos, 0.95, events), {})
+    assert (tmp_path / "page.html").stat().st_size < 2_000_000
+    assert Page(tmp_path / "page.html").tags.count("svg") == 300
+
+
+def test_a_chart_keeps_a_peak_of_one_frame():
+    scores = np.zeros(200_000)
+    scores[123_457] = 1
+    assert re.search(r"61\.73,0\.0", timeline(np.arange(2e5), scores, None, None, (0, 1)).line)
+
+
+@pytest.mark.parametrize(("allowed", "expected"), [(1, 0.8), (2, 0.6), (3, 0.1)])
+def test_the_threshold_falls_until_one_more_alarm_would_sound(allowed, expected):
+    scores = np.array([0.1, 0.9, 0.8, 0, 0.6, 0.7, 0, 0, 0.5, 0.5, 0, 0, 0])
+    video = FrameScores("a", np.arange(13.0), scores, centres=np.arange(13))
+    threshold = threshold_for([video], allowed, 2)
+    assert len(find_events(video, threshold, 2)) == allowed
+    assert threshold <= expected
+
+
+def test_calibrate(run_copy, scene, tmp_path):
+    write_frames(calm := tmp_path / "data/test/calm", render(50, 600))
+    before = Run.open(run_copy).threshold()
+    with pytest.raises(UserError, match=r"1\.0 minutes of footage are too short.*60\.0 minutes"):
+        htsnet_jax.calibrate(run_copy, [calm], 1, fps=10)
+    for used in ("train/walk1", "test/walk3"):
+        with pytest.raises(UserError, match="other normal footage"):
+            htsnet_jax.calibrate(run_copy, [scene / used], 600)
+    assert Run.open(run_copy).threshold() == before
+
+    assert (
+        run("calibrate", "--run", run_copy, "--false-alarms-per-hour", 180, "--fps", 10, calm) == 0
+    )
+    assert len(htsnet_jax.predict(run_copy, [calm], tmp_path / "p", 10, report=False).events) == 3
+    shutil.copytree(scene / "test/cart2", tmp_path / "data/test/cart2")
+    with pytest.raises(UserError, match="calm has shaped the weights or threshold"):
+        htsnet_jax.evaluate(run_copy, tmp_path / "data", out=tmp_path / "e", fps=10)
