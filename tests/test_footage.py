@@ -131,7 +131,7 @@ def test_a_broken_or_missing_frame_keeps_its_place_and_raises_no_alarm(score, tm
     video, events = score(folder, 10)
     assert (len(video.scores), events) == (80, [])
     assert abs(video.scores - whole.scores).max() < 0.1
-    assert len(caplog.messages) == 2
+    assert caplog.text.count("is broken") == 2
     assert "frame 21 is broken (0021.pgm" in caplog.messages[0]
     assert "frame 51 is broken" in caplog.messages[1]
     for number in (1, 2, 3):

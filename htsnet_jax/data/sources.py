@@ -49,7 +49,7 @@ class Source:
         if not self.path.is_dir():
             return hash_files(self.crops or [self.path])
         frames = numbered_frames(self.path)
-        return hash_json([hash_files(frames.values()), list(frames), self.fps])
+        return hash_json([hash_files(frames.values()), list(frames), float(self.fps or 0)])
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
