@@ -1,6 +1,6 @@
 """What metrics.json does not say of a Ped1 run: each half's AUC, and where the peaks lie.
 
-python benchmarks/ped1_details.py runs/ped1/eval/scores.csv UCSD_PED1
+python benchmarks/ped1_details.py UCSD_PED1 runs/ped1/eval/scores.csv [another fold's scores.csv]
 """
 
 import sys
@@ -18,16 +18,17 @@ from htsnet_jax.scoring.results import read_scores
 NEAR_PIXELS = 8
 
 
-def main(scores: Path, data: Path) -> None:
-    videos = read_scores(scores)
-    matched = read_labels(data / "labels.csv").match([Source(v.video, scores) for v in videos])
+def main(data: Path, *files: Path) -> None:
+    videos = sorted((v for file in files for v in read_scores(file)), key=lambda v: v.video)
+    matched = read_labels(data / "labels.csv").match([Source(v.video, data) for v in videos])
     truths = {v.video: matched[v.video].per_frame(v.video, v.times) for v in videos}
     for name, part in (("all", videos), ("odd", videos[::2]), ("even", videos[1::2])):
         found = measure(part, truths, None)
         print(f"{name:<5} auc {found['auc']:.4f}, encoder only {found['auc_encoder_only']:.4f}")
 
     masks, near = dict(np.load(data / "masks.npz")), []
-    for row in read_table(scores, ("video", "frame", "peak_x", "peak_y")):
+    columns = "video", "frame", "peak_x", "peak_y"
+    for row in (row for file in files for row in read_table(file, columns)):
         if row.cells["video"] in masks:
             mask = masks[row.cells["video"]][row.whole_number("frame") - 1]
             peak = row.whole_number("peak_y"), row.whole_number("peak_x")
