@@ -56,7 +56,9 @@ def _read(file: str | Path) -> dict[str, Any]:
     try:
         content = yaml.safe_load("".join(read_lines(path))) or {}
     except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {error}") from None
+        raise UserError(
+            f"{path} is not valid YAML: {error}".replace('in "<unicode string>", ', "at ")
+        ) from None
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold settings as `name: value` lines.")
     return content

@@ -54,6 +54,8 @@ class Origin:
     labels: str | None
     """Where the labels lay, if not with the data."""
     subset: bool
+    crops: int | None
+    """In each row of the feature files."""
     tests: tuple[str, ...]
     """Each test video's digest."""
     labels_digest: str | None

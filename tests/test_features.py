@@ -46,6 +46,7 @@ def test_an_incomplete_set_of_crops_is_refused(tmp_path):
         (np.zeros((0, 3)), "is empty"),
         (np.full((2, 3), np.nan), "holds values that are not finite"),
         (np.zeros((2, 4)), "has features of width 4, but the run's have 3"),
+        (np.zeros((10, 32, 3)), "reads as 10 rows of 32 crops"),
         (np.zeros(3), "has the shape"),
         (np.array([{}], object), "holds no array of numbers"),
         (None, "holds no array of numbers: it is empty"),
@@ -55,7 +56,7 @@ def test_a_faulty_file_is_named(tmp_path, content, message):
     path = tmp_path / "bad.npy"
     path.touch() if content is None else np.save(path, content)
     with pytest.raises(UserError, match=f"bad.npy {message}"):
-        read_features(Source("bad", path), 3)
+        read_features(Source("bad", path), (1, 3))
 
 
 def test_rows_map_to_frames(tmp_path):

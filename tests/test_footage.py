@@ -166,7 +166,7 @@ def test_a_broken_frame_in_a_video_file_keeps_its_place(tmp_path, caplog):
 def test_a_truncated_file_is_refused(tmp_path, name, codec, container, share):
     path = write_video(tmp_path / name, CLIP, codec=codec, container=container)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
-    with pytest.raises(UserError, match=f"{name}.*truncated"):
+    with pytest.raises(UserError, match=f"{name}.*{'truncated' if share else 'empty'}"):
         read(path)
 
 

@@ -54,3 +54,9 @@ def test_inputs_are_found_at_any_depth_and_once(tmp_path):
 def test_two_inputs_with_one_name_are_refused(tmp_path):
     with pytest.raises(UserError, match="both called"):
         find_inputs([tree(tmp_path, "x/a.mp4", "y/a.mp4")], None)
+
+
+def test_a_file_of_unknown_extension_is_not_passed_over_in_silence(tmp_path, caplog):
+    found = find_inputs([tree(tmp_path, "a.dav", "b.xyz", "a.srt")], None)
+    assert [source.name for source in found] == ["a"]
+    assert "1 files, such as b.xyz" in caplog.text

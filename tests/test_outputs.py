@@ -108,8 +108,8 @@ def test_a_chart_keeps_a_peak_of_one_frame():
 
 @pytest.mark.parametrize(("allowed", "expected"), [(1, 0.8), (2, 0.6), (3, 0.1)])
 def test_the_threshold_falls_until_one_more_alarm_would_sound(allowed, expected):
-    scores = np.array([0.1, 0.9, 0.8, 0, 0.6, 0.7, 0, 0, 0.5, 0.5, 0, 0, 0])
-    video = FrameScores("a", np.arange(13.0), scores, centres=np.arange(13))
+    scores = np.array([0.1, 0.9, 0.8, 0, 0.6, 0.7, 0, 0, 0.5, 0.5] + [0] * 50)
+    video = FrameScores("a", np.arange(60.0), scores, centres=np.arange(60))
     threshold = threshold_for([video], allowed, 2)
     assert len(find_events(video, threshold, 2)) == allowed
     assert threshold <= expected
@@ -126,9 +126,9 @@ def test_calibrate(run_copy, scene, tmp_path):
     assert Run.open(run_copy).threshold() == before
 
     assert (
-        run("calibrate", "--run", run_copy, "--false-alarms-per-hour", 180, "--fps", 10, calm) == 0
+        run("calibrate", "--run", run_copy, "--false-alarms-per-hour", 60, "--fps", 10, calm) == 0
     )
-    assert len(htsnet_jax.predict(run_copy, [calm], tmp_path / "p", 10, report=False).events) == 3
+    assert len(htsnet_jax.predict(run_copy, [calm], tmp_path / "p", 10, report=False).events) == 1
     shutil.copytree(scene / "test/cart2", tmp_path / "data/test/cart2")
     with pytest.raises(UserError, match="calm has shaped the weights or threshold"):
         htsnet_jax.evaluate(run_copy, tmp_path / "data", out=tmp_path / "e", fps=10)

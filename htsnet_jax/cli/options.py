@@ -25,6 +25,9 @@ class _Parser(argparse.ArgumentParser):
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Refuses an unknown option here, where the command's own options are known."""
         options, unknown = super().parse_known_args(args, namespace)
+        if hasattr(options, "inputs"):  # They may stand on both sides of an option.
+            options.inputs += [word for word in unknown if not word.startswith("-")]
+            unknown = [word for word in unknown if word.startswith("-")]
         if unknown:
             close = difflib.get_close_matches(unknown[0], self._option_string_actions, 1)
             self.error(f"{unknown[0]} is not an option" + (f"; try {close[0]}" if close else ""))
@@ -93,7 +96,7 @@ def finite(text: str) -> float:
 
 def positive(text: str) -> float:
     if (value := finite(text)) <= 0:
-        raise ValueError(text)
+        raise argparse.ArgumentTypeError(f"must be above 0, not {text}")
     return value
 
 
@@ -103,7 +106,7 @@ def count(text: str) -> int:
 
 
 def _add_inputs(parser: argparse.ArgumentParser) -> None:
-    text = "video files, frame folders, or folders of these"
+    text = "video files, frame folders, feature files, or folders of these"
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=text)
     _add_fps(parser)
 

@@ -8,7 +8,7 @@ from htsnet_jax.commands.datasets import open_inputs
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.run import Run, locked
-from htsnet_jax.scoring.events import threshold_for
+from htsnet_jax.scoring.events import find_events, threshold_for
 from htsnet_jax.scoring.scorer import Scorer
 
 _SURE_ALARMS = 3
@@ -49,7 +49,15 @@ def calibrate(
                 f"{60 * hours:.1f} minutes of footage are short for this rate, so the threshold is "
                 f"rough. {60 * _SURE_ALARMS / rate:.0f} minutes would do."
             )
-        threshold = threshold_for(videos, allowed, opened.config.alarm.min_segments)
+        least = opened.config.alarm.min_segments
+        threshold = threshold_for(videos, allowed, least)
         opened.set_threshold(threshold, false_alarms_per_hour=rate, hours=hours, videos=digests)
-    log.info(f"The threshold of {run} was {before:.4f} and is now {threshold:.4f}.")
+    events = [event for video in videos for event in find_events(video, threshold, least)]
+    share = sum(e.end_frame - e.start_frame + 1 for e in events) / sum(
+        len(v.scores) for v in videos
+    )
+    log.info(
+        f"The threshold was {before:.4f}. At the new one, these {60 * hours:.1f} minutes have "
+        f"{len(events)} events, which fill {share:.1%} of the time."
+    )
     return threshold

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from htsnet_jax.config import Config
+from htsnet_jax.console import log
 from htsnet_jax.data import scene
 from htsnet_jax.data.benchmarks import rate_of
 from htsnet_jax.data.label_files import read_labels
@@ -79,6 +80,8 @@ def open_inputs(
     own, sources = run.origin.data, []
     for source in find_inputs(map(Path, inputs), fps):
         rate = source.fps
+        if fps and rate is None:
+            log.warning(f"{source.path} has timestamps of its own, so --fps does not apply to it.")
         if rate is None and source.path.is_dir():
             rate = rate_of(source.path)
         if rate is None and own and source.path.resolve().is_relative_to(own):

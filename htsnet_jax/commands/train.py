@@ -80,6 +80,7 @@ def train(
         data=None if data is None else str(dataset.root.resolve()),
         labels=None if labels is None else str(Path(labels).resolve()),
         subset=subset,
+        crops=None if material.size else material.videos[0].size[0],
         tests=tuple(source.digest() for source in whole.dataset.test),
         labels_digest=whole.labels_digest,
     )

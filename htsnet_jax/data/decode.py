@@ -111,10 +111,9 @@ def _open(path: Path) -> Any:
         tags: Any = {"metadata_errors": "replace"} if int(av.__version__[:2]) < 19 else {}
         container = av.open(str(path.resolve()), "r", options=options, **tags)
     except av.FFmpegError as error:
-        cause = "is empty" if path.exists() and not path.stat().st_size else "cannot be read"
-        raise UserError(
-            f"{path} {cause} ({error.strerror}). It is truncated or not a video: copy it again."
-        ) from None
+        empty = path.exists() and not path.stat().st_size
+        cause = "is empty" if empty else f"is truncated or not a video ({error.strerror})"
+        raise UserError(f"{path} {cause}. Copy it again.") from None
     kind = container.format.name
     streams = container.streams.video
     if not streams or not streams[0].codec_context or kind in ("tty", "image2") or "_pipe" in kind:

@@ -13,7 +13,11 @@ from htsnet_jax.errors import UserError
 _SPARE_ROWS = 2
 
 
-def read_features(source: Source, width: int | None = None) -> Float32[np.ndarray, "rows crops d"]:
+def read_features(
+    source: Source, shape: tuple[int | None, int | None] = (None, None)
+) -> Float32[np.ndarray, "rows crops d"]:
+    """`shape` is the crops and width that a run was trained on."""
+    crops, width = shape
     parts = [_read(path) for path in source.crops or (source.path,)]
     for path, part in zip(source.crops, parts, strict=False):
         if part.shape != (len(parts[0]), 1, parts[0].shape[2]):
@@ -23,7 +27,13 @@ def read_features(source: Source, width: int | None = None) -> Float32[np.ndarra
             f"{source.path} has features of width {parts[0].shape[2]}, but the run's have {width}. "
             "Extract them all with the same network."
         )
-    return np.concatenate(parts, axis=1) if source.crops else parts[0]
+    rows = np.concatenate(parts, axis=1) if source.crops else parts[0]
+    if crops is not None and rows.shape[1] != crops:
+        raise UserError(
+            f"{source.path} reads as {len(rows)} rows of {rows.shape[1]} crops, but the run's "
+            f"features have {crops}. Extract them alike, as (T, crops, D)."
+        )
+    return rows
 
 
 def _read(path: Path) -> Float32[np.ndarray, "rows crops d"]:
@@ -35,8 +45,11 @@ def _read(path: Path) -> Float32[np.ndarray, "rows crops d"]:
                 array = np.loadtxt(read_lines(path), ndmin=2)
             values = np.array(array, np.float32)
     except (ValueError, TypeError, EOFError) as error:
-        cause = error if path.stat().st_size else "it is empty"
-        raise UserError(f"{path} holds no array of numbers: {cause}. Extract it again.") from None
+        cause = str(error).rstrip(".") if path.stat().st_size else "it is empty"
+        raise UserError(
+            f"{path} holds no array of numbers: {cause}. Save it with numpy.save, or as text with "
+            "spaces between the numbers."
+        ) from None
     if not values.size:
         raise UserError(f"{path} is empty. Extract it again, or remove it.")
     if values.ndim not in (2, 3):

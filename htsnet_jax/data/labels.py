@@ -135,11 +135,14 @@ class Labels:
     def _match_names(self, names: list[str], subset: bool) -> dict[str, Truth]:
         known = {name.casefold(): name for name in names}
         found: dict[str, Truth] = {}
+        absent = []
         for written, truth in self.named.items():
             if name := next((known[key] for key in _readings(written) if key in known), None):
                 merged = found.setdefault(name, Truth(truth.where, frames=truth.frames))
                 merged.ranges += truth.ranges
-            elif not subset:
+            elif subset:
+                absent.append(written)
+            else:
                 raise UserError(
                     f"{truth.where} names {written!r}, which is not among the videos "
                     f"({', '.join(names[:3])}{', ...' if names[3:] else ''}). "
@@ -147,6 +150,12 @@ class Labels:
                 )
         if self.named and not found:
             raise UserError(f"{self.path} names none of the videos, such as {names[0]!r}.")
+        if absent:
+            log.warning(
+                f"--subset leaves out the labels of {len(absent)} videos, such as {absent[0]!r}."
+            )
+        if not self.named:
+            log.warning(f"{self.path} has no rows, so every test video counts as normal.")
         return found
 
 

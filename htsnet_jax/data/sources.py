@@ -7,16 +7,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_files, hash_json
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg"),
     *(".wmv", ".asf", ".flv", ".ts", ".mts", ".m2ts", ".3gp", ".ogv"),
+    *(".dav", ".vob", ".mod", ".mxf", ".f4v", ".h264", ".264", ".h265", ".265", ".mjpeg", ".y4m"),
 }
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"}
 FEATURE_SUFFIXES = {".npy", ".txt"}
 NORMAL = "normal"
+_SIDECARS = {".csv", ".json", ".yaml", ".md", ".html", ".xml", ".srt", ".log", ".m", ".m~", ".mat"}
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 
 
@@ -112,6 +115,12 @@ def source_at(path: Path, category: str | None = None, fps: float | None = None)
 def sources_in(folder: Path, category: str | None, fps: float | None) -> list[Source]:
     """The videos that lie directly in a folder."""
     paths = [path for path in entries(folder) if is_video_file(path) or is_frame_folder(path)]
+    known = VIDEO_SUFFIXES | IMAGE_SUFFIXES | FEATURE_SUFFIXES | _SIDECARS
+    if odd := [p.name for p in entries(folder) if p.is_file() and p.suffix.lower() not in known]:
+        log.warning(
+            f"{folder}: {len(odd)} files, such as {odd[0]}, are passed over because of their "
+            "extension. If one is a video, name it directly or rename it to .mp4."
+        )
     features = [path for path in entries(folder) if _is_feature_file(path)]
     return [source_at(path, category, fps) for path in paths] + _join_crops(features, category, fps)
 

@@ -58,7 +58,7 @@ class Row:
         if self.delimiter == "," and re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text):
             raise self.refuse(column, "a number without a thousands separator")
         if not re.fullmatch(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?", text):
-            raise self.refuse(column, "a number")
+            raise self.refuse(column, "a plain number, with no unit or thousands separator")
         return float(text.replace(",", "."))
 
     def refuse(self, column: str, wanted: str) -> UserError:
@@ -81,8 +81,8 @@ def read_table(path: Path, *forms: Sequence[str]) -> Iterator[Row]:
                         return
     except csv.Error as error:
         raise UserError(f"{path} is not a sound CSV file: {error}.") from None
-    wanted = " or ".join(",".join(form) for form in forms)
-    raise UserError(f"{path} has no header line. It needs the columns {wanted}.")
+    wanted = " or ".join(",".join(f) for f in forms if not any(set(g) < set(f) for g in forms))
+    raise UserError(f"{path} has no header line with all of the columns {wanted}.")
 
 
 def _column_names(line: str, delimiter: str) -> list[str]:

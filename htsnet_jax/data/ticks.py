@@ -76,7 +76,7 @@ class TickReader:
         self.input_size: Size = size
         self.on_frame: Callable[[Frame], None] = lambda frame: None
         self._times: list[float] = []
-        self._broken: list[Frame] = []
+        self.broken: list[Frame] = []
 
     @property
     def times(self) -> Float[np.ndarray, " frames"]:
@@ -92,7 +92,7 @@ class TickReader:
             if len(self._times) == _RATE_SAMPLE:
                 self._check_rate()
             if frame.picture is None:
-                self._broken.append(frame)
+                self.broken.append(frame)
                 unbroken = False
                 continue
             before = before or frame
@@ -132,13 +132,13 @@ class TickReader:
 
     def _check_broken(self) -> None:
         path, times = self.source.path, self.times
-        if len(self._broken) > MAX_BROKEN * len(times):
-            raise too_broken(path, len(self._broken), len(times))
+        if len(self.broken) > MAX_BROKEN * len(times):
+            raise too_broken(path, len(self.broken), len(times))
         if not self.warn:
             return
-        for frame in self._broken[:_NAMED_FAULTS]:
+        for frame in self.broken[:_NAMED_FAULTS]:
             number = np.searchsorted(times, frame.time_s) + 1
             log.warning(f"{path}: frame {number} is broken ({frame.fault}); it keeps its place.")
-        if rest := self._broken[_NAMED_FAULTS:]:
+        if rest := self.broken[_NAMED_FAULTS:]:
             numbers = ", ".join(str(np.searchsorted(times, f.time_s) + 1) for f in rest)
             log.warning(f"{path}: these frames are broken too: {numbers}.")

@@ -46,6 +46,7 @@ def write_page(path: Path, outcome: Outcome, pictures: Mapping[Event, str]) -> N
             "events": counts[video.video],
             "peak": float(video.scores.max()),
             "other_camera": video.other_camera,
+            "broken": video.broken,
             "ends": ("0:00", clock(x[-1])) if timed else ("frame 1", f"frame {len(x)}"),
             "chart": plots.timeline(
                 x, video.scores, truths.get(video.video), outcome.threshold, limits

@@ -45,10 +45,10 @@ def threshold_for(videos: Sequence[FrameScores], allowed: int, min_segments: int
     """Lowers the threshold for as long as these videos give no more events than allowed.
 
     It must come from above, since a threshold below every score gives just one event a video.
-    It stops at the median score.
+    It stops where a tenth of the footage would be in alarm, however few the events.
     """
     scores = np.concatenate([video.scores[video.centres] for video in videos])
-    levels = np.sort(scores)[::-1][: len(scores) // 2 + 1]
+    levels = np.sort(scores)[::-1][: len(scores) // 10 + 1]
     # Every level near the top, where the answer usually lies; further down, steps of 1%.
     ranks = np.unique(np.geomspace(1, len(levels), 1000).round().astype(int)) - 1
     threshold = float(np.nextafter(levels[0], 2))

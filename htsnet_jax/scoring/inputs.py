@@ -39,6 +39,10 @@ class VideoInput:
             )
 
     @property
+    def broken(self) -> int:
+        return len(self.reader.broken)
+
+    @property
     def clock(self) -> Float[np.ndarray, " frames"]:
         return self.reader.times
 
@@ -56,10 +60,10 @@ class VideoInput:
 class FeatureInput:
     """Its clock counts frames."""
 
-    other_camera = None
+    other_camera, broken = None, 0
 
     def __init__(self, run: Run, source: Source) -> None:
-        self.rows = read_features(source, run.origin.width)
+        self.rows = read_features(source, (run.origin.crops, run.origin.width))
         self.edges = row_edges(source, len(self.rows), source.frames_per_row)
         self.clock = np.arange(round(self.edges[-1]), dtype=float)
         self.times = self.clock / (source.fps or np.nan)
@@ -73,6 +77,8 @@ class FeatureInput:
 
 def open_input(run: Run, source: Source) -> VideoInput | FeatureInput:
     if source.is_features != (run.origin.size is None):
-        wanted = "video" if run.origin.size else "feature files"
-        raise UserError(f"{source.path} cannot be scored: {run.path} was trained on {wanted}.")
+        given, wanted = ("features", "video")[:: 1 if source.is_features else -1]
+        raise UserError(
+            f"{source.path} is taken for {given}, but {run.path} was trained on {wanted}."
+        )
     return FeatureInput(run, source) if source.is_features else VideoInput(run, source)

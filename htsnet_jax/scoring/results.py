@@ -31,6 +31,8 @@ class FrameScores:
     """The kind of anomaly that the video as a whole shows, if it shows any."""
     other_camera: str | None = None
     """The warning, if it does not look like the scene that the run knows."""
+    broken: int = 0
+    """Frames that could not be read, and are scored from their neighbours."""
 
     @property
     def seconds(self) -> float:

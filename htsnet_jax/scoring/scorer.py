@@ -98,6 +98,7 @@ class Scorer:
             None if peaks is None else peaks[nearest.astype(int)],
             centres,
             other_camera=reader.other_camera,
+            broken=reader.broken,
         )
         events = find_events(video, threshold, least)
         if not self.detector.classes:
