@@ -1,6 +1,6 @@
 """What video-level labels add on generated scenes: a demonstration, not a result on real footage.
 
-python benchmarks/weak_scene.py runs/weak-scene [idler|kinds]
+python benchmarks/weak_scene.py runs/weak-scene [vest|kinds]
 """
 
 import logging
@@ -24,11 +24,11 @@ def metric(data: Path, run: Path, name: str) -> float:
     return outcome.metrics[name]
 
 
-def idler(out: Path) -> None:
+def vest(out: Path) -> None:
     """An anomaly that no made one resembles. Both data sets have the same normal and test clips."""
-    for name, taught in (("weak", ["idler"] * 8), ("one-class", [])):
+    for name, taught in (("weak", ["vest"] * 30), ("one-class", [])):
         if not (data := out / f"{name}-data").exists():
-            write_scene(data, 8, ["idler"] * 8, taught=taught)
+            write_scene(data, 30, ["vest"] * 10, 90, taught)
         print(
             f"{name}: auc_anomalous_videos {metric(data, out / name, 'auc_anomalous_videos'):.4f}"
         )
@@ -55,5 +55,5 @@ def kinds(out: Path) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
-    for part in sys.argv[2:] or ("idler", "kinds"):
-        {"idler": idler, "kinds": kinds}[part](Path(sys.argv[1]))
+    for part in sys.argv[2:] or ("vest", "kinds"):
+        {"vest": vest, "kinds": kinds}[part](Path(sys.argv[1]))

@@ -125,6 +125,8 @@ class Weak:
     """This highest share of a video's segments is labelled as the video is."""
     trust: float = 0.5
     """From the second round, the weight of the cleaned labels against the videos' own."""
+    novel_below: float = 0.8
+    """If the one-class encoder finds the anomalous videos less surely, the labels teach harder."""
     keep: float = 0.5
     """The share of the one-class encoder's weights that is averaged back in at the end."""
     confident: float = 0.3
@@ -241,6 +243,7 @@ _MAY_BE_ZERO = (
     "encoder.dropout",
     "weak.trust",
     "weak.indirect",
+    "weak.novel_below",
     "weak.keep",
     "weak.momentum",
 )

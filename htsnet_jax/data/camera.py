@@ -23,8 +23,10 @@ def signature(frame: UInt8[np.ndarray, "rows columns"]) -> Float32[np.ndarray, "
     """A thumbnail's edges at unit length, which the light and the contrast change little."""
     small = np.asarray(Image.fromarray(frame).resize(_SIZE, Image.Resampling.BOX), np.float32)
     edges = (small - ndimage.gaussian_filter(small, 3)).ravel()
+    # Squashed, so that one stark object that lingers counts for no more than its area.
+    edges = np.tanh(edges / (np.median(abs(edges)) + 0.5))
     # The constant makes two blank pictures alike.
-    edges = np.append(edges, np.float32(0.5 * len(edges) ** 0.5))
+    edges = np.append(edges, np.float32(0.15 * len(edges) ** 0.5))
     return edges / np.linalg.norm(edges)
 
 

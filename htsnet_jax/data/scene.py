@@ -36,13 +36,19 @@ def render(
     clip = np.empty((frames, *SIZE), np.uint8)
     for frame in range(frames):
         time, canvas = frame / FPS, plaza.copy()
-        for i in range(_WALKERS):
+        present = during[0] <= frame + 1 <= during[1]
+        # One who walks as usual takes a walker's place, so that the count gives nothing away.
+        walking = present and intruder not in _SPEED
+        for i in range(_WALKERS - walking):
             x = (starts[i] + speeds[i] * time) % (SIZE[1] + 16) - 8
             _draw(canvas, "walker", lanes[i], x, shades[i], time + i)
-        if intruder and during[0] <= frame + 1 <= during[1]:
+        if intruder and walking:
+            x = SIZE[1] / 2 + speeds[-1] * (frame - sum(during) / 2) / FPS
+            _draw(canvas, intruder, lanes[-1], x, shades[-1], time)
+        elif intruder and present:
             # It turns back at the edges, so that it is in view for as long as it is labelled.
             span = SIZE[1] - 20
-            travelled = starts[-1] + _SPEED.get(intruder, speeds[-1]) * time
+            travelled = starts[-1] + _SPEED[intruder] * time
             x = 10 + abs(travelled % (2 * span) - span)
             _draw(canvas, intruder, lanes[-1], x, shades[-1], time)
         clip[frame] = (canvas + rng.normal(0, 1.5, SIZE)).clip(0, 255)
@@ -72,6 +78,8 @@ def _draw(
     ellipse(-1, 0, 5.5, 3.2, shade)
     ellipse(6, step, 4, 1.2, shade)
     ellipse(6, -step, 4, 1.2, shade)
+    if kind == "vest":
+        ellipse(-1, 0, 3.5, 2.2, shade + 80)
 
 
 def write_frames(folder: Path, clip: UInt8[np.ndarray, "frames rows columns"]) -> None:
@@ -89,8 +97,8 @@ def write_scene(
 ) -> None:
     """A data set of frame folders at FPS. An intruder stays for a third of its clip.
 
-    An intruder is a "runner", a "cart", or an "idler" who treads on the spot.
-    No made anomaly resembles the last.
+    An intruder is a "runner", a "cart", an "idler" who treads on the spot, or a walker in a light
+    "vest", which one-class training does not find.
     With `taught`, those intruders have training videos too, all videos lie in class folders, and
     train_truth.csv keeps what training is not told.
     """

@@ -20,6 +20,7 @@ from htsnet_jax.model.detector import Variables
 from htsnet_jax.run import Run
 from htsnet_jax.scoring.scorer import Scorer
 from htsnet_jax.training import calibration
+from htsnet_jax.training.blending import blended, teaching
 from htsnet_jax.training.cleaner import CleanerStep, Survey
 from htsnet_jax.training.loop import Advance, run_steps
 from htsnet_jax.training.material import Material
@@ -106,7 +107,12 @@ class _Trainer:
             self._survey = None
             clips = material.clips if phase.name == "classifier" else None
             cleaned = clips is not None and phase is not self.first_classifier
-            step = EncoderStep(detector, devices, phase, material.videos[0].size, cleaned).jitted()
+            phase, share = (
+                teaching(self.run, material, phase, state.one_class) if clips else (phase, 1)
+            )
+            step = EncoderStep(
+                detector, devices, phase, material.videos[0].size, cleaned, share
+            ).jitted()
             data = devices.replicate(Tables(material.catalogue, clips)), self._reel
         return lambda state: step(state, *data)
 
@@ -114,7 +120,7 @@ class _Trainer:
         variables, labels, clips = state.variables, dict(state.labels), self.material.clips
         one_class = variables if clips and phase.name == "synthetic" else state.one_class
         if one_class and phase is self.phases[-2]:
-            variables = _blend_encoders(variables, one_class, self.run.config.weak.keep)
+            variables = blended(self.run, self.material, variables, one_class)
         if phase.name != "cleaner":
             variables = calibration.recentred(self.run, variables, self.held)
         if phase.name == "classifier":
@@ -150,14 +156,3 @@ class _Trainer:
                 f"{sources[0].name}, have no event and teach no pattern. {path} lists them."
             )
         return variables
-
-
-def _blend_encoders(tuned: Variables, before: Variables, keep: float) -> Variables:
-    """Labels from a few videos teach their quirks too. The mean of the weights does better."""
-
-    def blend(new: Any, old: Any) -> Any:
-        return jax.tree.map(lambda a, b: a + keep * (b - a), new, old)
-
-    encoder = blend(tuned["params"]["encoder"], before["params"]["encoder"])
-    stats = blend(tuned["batch_stats"], before["batch_stats"])
-    return tuned | {"params": tuned["params"] | {"encoder": encoder}, "batch_stats": stats}

@@ -42,6 +42,8 @@ class EncoderStep:
     """The shape of a row of the reel."""
     cleaned: bool = False
     """Whether segments have their cleaned labels, or their video's."""
+    top_share: float = 1.0
+    """The highest share of a video's segments that is labelled as the video is."""
 
     def jitted(self) -> Step:
         return self.devices.jit(self.__call__)
@@ -115,7 +117,7 @@ class EncoderStep:
         self, logits: Float[Array, "videos segments"], bags: Array, state: State
     ) -> Float[Array, ""]:
         weak = self.detector.config.weak
-        loss = losses.bag_loss(logits, jnp.arange(len(logits)) % 2 == 1, weak.top_share)
+        loss = losses.bag_loss(logits, jnp.arange(len(logits)) % 2 == 1, self.top_share)
         if not self.cleaned:
             return loss
         taught = optax.sigmoid_binary_cross_entropy(logits, state.labels["cleaned"][bags]).mean()
