@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Config": "config",
     "UserError": "errors",
+    "bench": "commands.bench",
     "calibrate": "commands.calibrate",
     "download": "data.download",
     "evaluate": "commands.evaluate",
@@ -21,6 +22,7 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from htsnet_jax.commands.bench import bench as bench
     from htsnet_jax.commands.calibrate import calibrate as calibrate
     from htsnet_jax.commands.evaluate import evaluate as evaluate
     from htsnet_jax.commands.evaluate import evaluate_scores as evaluate_scores

@@ -10,6 +10,8 @@ from htsnet_jax.errors import UserError
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as fractions of the frame."""
 
+PRECISIONS = ("float32", "bfloat16")
+
 CELL = 4
 """The side of a heat-map cell. It follows from the encoder's first layer."""
 
@@ -38,6 +40,8 @@ class Encoder:
 
     backbone: str | None = None
     """A frozen ResNet-18 in place of the scene CNN: a Hugging Face name, or a folder."""
+    precision: str = "float32"
+    """Of the encoder's arithmetic: float32 or bfloat16. Weights, graphs and losses stay float32."""
     width: int = 32
     """Channels of the convolutions, and the length of a segment's feature vector."""
     blocks: int = 3
@@ -153,10 +157,22 @@ class Alarm:
 
 @dataclass(frozen=True)
 class Machine:
-    """Settings that change no result, and may differ when a run resumes."""
+    """Settings that change a result by rounding at most, and may differ when a run resumes."""
 
     cache: str | None = None
     """Where decoded training videos are kept; by default in the user's cache folder."""
+    memory_mb: int = 4096
+    """Memory for training footage. What needs more than half of this is streamed from the cache."""
+    steps_per_dispatch: int | None = None
+    """Steps in one call to the device; null is 1 on a CPU and 10 on an accelerator."""
+    cluster: bool = False
+    """Join the other hosts of a Slurm job or TPU slice, as JAX detects them."""
+    coordinator: str | None = None
+    """Or join them by hand: the host:port of process 0, with processes and process."""
+    processes: int = 1
+    """How many processes there are."""
+    process: int = 0
+    """Which of them this is, from 0."""
     log_every: int = 50
     """Steps between log lines. The host waits for the device only then."""
     save_every_s: float = 60.0
@@ -240,6 +256,7 @@ _MAY_BE_ZERO = (
     "training.weight_decay",
     "graph.dropout",
     "machine.save",
+    "machine.process",
     "encoder.dropout",
     "weak.trust",
     "weak.indirect",
@@ -269,7 +286,12 @@ def _rules(config: Config, values: dict[str, Any]) -> list[tuple[str, bool, str]
     def is_box(box: Box) -> bool:
         return 0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1
 
-    footage, graph, training = config.footage, config.graph, config.training
+    footage, graph, training, machine = (
+        config.footage,
+        config.graph,
+        config.training,
+        config.machine,
+    )
     videos, segments = config.weak.bag or (2, 1)
     box = "[left, top, right, bottom] in fractions from 0 to 1"
     return [
@@ -277,6 +299,13 @@ def _rules(config: Config, values: dict[str, Any]) -> list[tuple[str, bool, str]
         ("footage.crop", is_box(footage.crop), box),
         ("footage.ignore", all(map(is_box, footage.ignore)), f"a list of {box}"),
         ("footage.frames", footage.frames >= 3 and footage.frames % 2 == 1, "odd and at least 3"),
+        ("encoder.precision", config.encoder.precision in PRECISIONS, " or ".join(PRECISIONS)),
+        ("machine.process", machine.process < machine.processes, "below machine.processes"),
+        (
+            "machine.coordinator",
+            bool(machine.coordinator) == (machine.processes > 1),
+            "set if, and only if, machine.processes is above 1",
+        ),
         ("encoder.places", min(config.encoder.places) > 0, "three numbers above 0"),
         ("graph.window", graph.window > 6 * (graph.reach or 1), "over six times graph.reach"),
         ("graph.embedding", min(graph.embedding, default=0) > 0, "a list of widths above 0"),

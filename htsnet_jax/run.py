@@ -26,6 +26,7 @@ import orbax.checkpoint as ocp
 from htsnet_jax.config import SETTLED, Config, recipe
 from htsnet_jax.config_files import dump_config, load_config
 from htsnet_jax.data.pretrained import read_weights
+from htsnet_jax.data.splits import ONE_CLASS
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import PARTIAL, write_json, write_text
 from htsnet_jax.model.detector import Detector, Variables
@@ -39,26 +40,26 @@ SPLIT, BACKBONE, BACKGROUNDS = "split.csv", "backbone.safetensors", "backgrounds
 class Origin:
     """What a run was trained on."""
 
-    train_digest: str
-    videos: tuple[str, ...]
-    """Each training video's digest, so that none is ever scored as a test."""
     size: tuple[int, int] | None
     """The working size, in rows and columns; None for feature files."""
-    width: int | None
+    width: int | None = None
     """Of the features from files or a backbone; None for the scene CNN."""
-    classes: tuple[str, ...]
-    protocol: str
-    fold: int | None
-    data: str | None
+    classes: tuple[str, ...] = ()
+    train_digest: str = ""
+    videos: tuple[str, ...] = ()
+    """Each training video's digest, so that none is ever scored as a test."""
+    protocol: str = ONE_CLASS
+    fold: int | None = None
+    data: str | None = None
     """Where the data last lay; None for the built-in scene."""
-    labels: str | None
+    labels: str | None = None
     """Where the labels lay, if not with the data."""
-    subset: bool
-    crops: int | None
+    subset: bool = False
+    crops: int | None = None
     """In each row of the feature files."""
-    tests: tuple[str, ...]
+    tests: tuple[str, ...] = ()
     """Each test video's digest."""
-    labels_digest: str | None
+    labels_digest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,11 @@ def claim(path: Path, config: Config, origin: Origin) -> Iterator[Run]:
             if Run.open(path).origin.train_digest != origin.train_digest:
                 raise UserError(f"{path} was trained on other data. Choose another --out.")
             require_same_recipe(path, config)
-        write_text(path / "config.yaml", dump_config(config))
+        # How this job found its hosts must not come back with a later one that names the file.
+        alone = dataclasses.replace(
+            config.machine, cluster=False, coordinator=None, processes=1, process=0
+        )
+        write_text(path / "config.yaml", dump_config(dataclasses.replace(config, machine=alone)))
         write_json(path / "run.json", {"format": FORMAT, **dataclasses.asdict(origin)})
         yield Run(path, config, origin)
 

@@ -52,7 +52,7 @@ def test_a_cleaner_step_sums_both_losses_and_moves_the_mean_halfway():
     state = jax.device_get(state._replace(labels=state.labels | {"mean": y}))
     seen = Survey(np.array([-2, 1, 3, -1, 0.0]), np.random.default_rng(0).random((5, 16)), y, sure)
     clips = Clips(*map(np.array, (range(5), [0, 0, 1, 1, 1], [0, 2], [2, 3], [0], [1])))
-    after, parts = CleanerStep(detector, Devices.all(), phase).jitted()(state, clips, seen)
+    after, parts = jax.jit(CleanerStep(detector, Devices.all(), phase))(state, clips, seen)
 
     def scores(part):
         window = (jnp.asarray(x[None, part]) for x in (seen.logit, seen.feature, y >= 0))

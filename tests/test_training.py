@@ -9,7 +9,7 @@ from htsnet_jax import UserError
 from htsnet_jax.data import scene as generated
 from htsnet_jax.run import Run
 from htsnet_jax.training import sampling
-from htsnet_jax.training.step import EncoderStep
+from htsnet_jax.training.sharding import Devices
 from tests.helpers import tiny, weights
 
 
@@ -38,10 +38,10 @@ def test_test_videos_and_labels_do_not_reach_training(trained, scene, tmp_path):
 def test_the_step_traces_once_on_clips_of_any_length_and_moves_no_data(tmp_path, monkeypatch):
     for frames in (31, 64, 150):
         generated.write_frames(tmp_path / "train" / f"{frames}", generated.render(frames, frames))
-    traces, plan_batch, make_step = [], sampling.plan_batch, EncoderStep.jitted
+    traces, plan_batch, make_step = [], sampling.plan_batch, Devices.jit
 
-    def guarded(*arguments):
-        step = make_step(*arguments)
+    def guarded(*arguments, **options):
+        step = make_step(*arguments, **options)
 
         def call(state, *data):
             with jax.transfer_guard("disallow" if traces else "allow"):
@@ -52,16 +52,16 @@ def test_the_step_traces_once_on_clips_of_any_length_and_moves_no_data(tmp_path,
         return call
 
     monkeypatch.setattr(sampling, "plan_batch", lambda *a: traces.append(1) or plan_batch(*a))
-    monkeypatch.setattr(EncoderStep, "jitted", guarded)
+    monkeypatch.setattr(Devices, "jit", guarded)
     htsnet_jax.train(tiny({"steps": 12, "machine.log_every": 5}), tmp_path, tmp_path / "run")
     assert len(traces) == 1
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(scene, tmp_path, monkeypatch):
-    make_step = EncoderStep.jitted
+    make_step = Devices.jit
 
-    def poisoned(*arguments):
-        step = make_step(*arguments)
+    def poisoned(*arguments, **options):
+        step = make_step(*arguments, **options)
 
         def call(state, *data):
             if state.step == 7:
@@ -72,7 +72,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(scene, tmp_pat
 
         return call
 
-    monkeypatch.setattr(EncoderStep, "jitted", poisoned)
+    monkeypatch.setattr(Devices, "jit", poisoned)
     config = tiny({"machine.log_every": 5, "machine.save_every_s": 0})
     with pytest.raises(UserError, match=r"not finite by step 10.*from step 5"):
         htsnet_jax.train(config, scene, tmp_path / "run")

@@ -3,11 +3,13 @@
 import logging
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import htsnet_jax as api
 from htsnet_jax.cli import messages
 from htsnet_jax.cli.options import SETTING, build_parser
+from htsnet_jax.config import Config
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 
@@ -35,6 +37,11 @@ def _run(command: str, options: dict[str, Any]) -> int:
         names = [name for name in options if name.startswith(SETTING)]
         settings = {name.removeprefix(SETTING): options.pop(name) for name in names}
         options["config"] = api.load_config(options["config"], settings)
+    if command == "bench":
+        # No compilation cache here, since compile time is among the figures.
+        messages.show_bench(api.bench(**options))
+        return 0
+    _cache_compilations(options.get("config"))
     if command == "calibrate":
         print(f"Threshold: {api.calibrate(**options):.6f}")
         return 0
@@ -46,6 +53,20 @@ def _run(command: str, options: dict[str, Any]) -> int:
         return 0
     messages.summarise(outcome)
     return MISTAKE if outcome.failures else 0
+
+
+def _cache_compilations(config: Config | None) -> None:
+    """JAX's own setting comes first. A program that imports the package decides for itself."""
+    import jax
+
+    from htsnet_jax.data.store import cache_folder
+
+    if jax.config.jax_compilation_cache_dir is None:
+        # A folder that cannot be written costs only time.
+        with suppress(OSError):
+            jax.config.update(
+                "jax_compilation_cache_dir", str(cache_folder(config or Config()) / "xla")
+            )
 
 
 def _evaluate(

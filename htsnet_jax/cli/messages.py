@@ -1,7 +1,10 @@
 """What the commands print."""
 
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.table import Table
 
 from htsnet_jax.console import console, log
 
@@ -39,3 +42,22 @@ def summarise(outcome: "Outcome") -> None:
     if outcome.failures:
         print(f"Not scored: {', '.join(outcome.failures)}")
     print(f"Results are in {outcome.out}")
+
+
+def show_bench(result: dict[str, Any]) -> None:
+    table = Table(
+        "What", "Type", "Batch", "Devices", "Median", "Range", "First call", "Of matmul", box=None
+    )
+    for row in result["rows"]:
+        scale, unit = (1e9, "GFLOP/s") if row["unit"] == "FLOP/s" else (1, row["unit"])
+        median, low, high = (f"{row[name] / scale:,.0f}" for name in ("median", "low", "high"))
+        sizes = str(row.get("batch", "")), str(row["devices"])
+        costs = f"{row['first_call_s']:.1f} s", f"{row['share_of_matmul']:.0%}"
+        table.add_row(
+            row["what"], row["precision"], *sizes, f"{median} {unit}", f"{low}-{high}", *costs
+        )
+    Console(width=110).print(table)
+    peaks = result["peak_memory_mb"].items()
+    print("Peak memory: " + ", ".join(f"{name} {mb:,.0f} MiB" for name, mb in peaks if mb))
+    print(f"{result['device']} ({result['processor']}, {result['cores']} cores); ", end="")
+    print(", ".join(f"{name} {version}" for name, version in result["versions"].items()))

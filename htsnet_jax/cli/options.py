@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import docstring_parser
 
 from htsnet_jax import __version__
-from htsnet_jax.config import Config
+from htsnet_jax.config import PRECISIONS, Config
 from htsnet_jax.data.splits import PROTOCOLS
 from htsnet_jax.errors import UserError
 
@@ -81,6 +81,16 @@ def build_parser() -> argparse.ArgumentParser:
         "--false-alarms-per-hour", type=positive, required=True, metavar="R", help="events to allow"
     )
     _add_inputs(calibrate)
+
+    bench = command("bench", "Measure throughput on this machine's devices. Needs no data.")
+    bench.add_argument("--out", metavar="FILE", help="also write the figures as JSON")
+    sweep: dict[str, Any] = {"nargs": "+", "default": (), "help": "values to sweep over"}
+    bench.add_argument("--batches", type=count, metavar="N", **sweep)
+    bench.add_argument("--precisions", choices=PRECISIONS, **sweep)
+    bench.add_argument("--devices", type=count, metavar="N", **sweep)
+    bench.add_argument("--repeats", type=count, default=5, metavar="N", help="default: %(default)s")
+    bench.add_argument("--trace", metavar="DIR", help="write a profiler trace, which slows it")
+    _add_settings(bench)
 
     download = command("download", "Fetch, verify and unpack a benchmark.")
     download.add_argument("name", choices=["ucsd"])

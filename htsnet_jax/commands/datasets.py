@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from filelock import FileLock
+
 from htsnet_jax.config import Config
 from htsnet_jax.console import log
 from htsnet_jax.data import scene
@@ -49,8 +51,9 @@ def open_dataset(data: str | Path | None, config: Config) -> Dataset:
     if data is not None:
         return find_dataset(Path(data), config.fps, config.part)
     root = cache_folder(config) / f"scene-{hash_files([Path(scene.__file__)])[:12]}"
-    if not root.exists():
-        scene.write_scene(root)
+    with FileLock(root.with_suffix(".lock")):
+        if not root.exists():
+            scene.write_scene(root)
     return find_dataset(root, scene.FPS)
 
 

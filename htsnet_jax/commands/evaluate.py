@@ -17,6 +17,7 @@ from htsnet_jax.evaluation.metrics import measure
 from htsnet_jax.evaluation.outcome import Outcome
 from htsnet_jax.evaluation.record import hash_weights, versions
 from htsnet_jax.files import hash_files, hash_json
+from htsnet_jax.model.detector import Variables
 from htsnet_jax.run import SPLIT, Run
 from htsnet_jax.scoring.events import find_events
 from htsnet_jax.scoring.folder import Provenance, require_free
@@ -34,8 +35,12 @@ def evaluate(
     frames_per_row: int | None = None,
     report: bool = True,
     overlay: bool = False,
+    variables: Variables | None = None,
 ) -> Outcome:
-    """Scores the test videos, by default the run's own, and measures against their labels."""
+    """Scores the test videos, by default the run's own, and measures against their labels.
+
+    `variables` stand in for those of the run's checkpoint.
+    """
     opened = Run.open(run)
     origin, config, threshold = opened.origin, opened.config, opened.threshold()
     labelled, own = _test_data(opened, data, labels, subset, fps, frames_per_row)
@@ -44,7 +49,7 @@ def evaluate(
     out, sources = Path(out or opened.path / "eval"), labelled.dataset.test
     batch.refuse_overlay_of_features(sources, overlay)
 
-    scorer = Scorer(opened)
+    scorer = Scorer(opened, variables)
     weights, labels_digest = hash_weights(scorer.variables), labelled.labels_digest
     digests = batch.digests_of(sources)
     seen = {*origin.videos, *opened.calibrated_on()}

@@ -2,10 +2,12 @@
 
 import shutil
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 
+from htsnet_jax import hosts
 from htsnet_jax.commands.datasets import digest_of, open_dataset, with_labels
 from htsnet_jax.commands.evaluate import evaluate
 from htsnet_jax.config import Config, settle
@@ -18,9 +20,9 @@ from htsnet_jax.data.pretrained import find_weights
 from htsnet_jax.errors import UserError
 from htsnet_jax.evaluation.outcome import Outcome
 from htsnet_jax.files import hash_files, hash_json, whole_folder
-from htsnet_jax.run import BACKBONE, BACKGROUNDS, SPLIT, Origin, claim, require_same_recipe
+from htsnet_jax.run import BACKBONE, BACKGROUNDS, SPLIT, Origin, Run, claim, require_same_recipe
 from htsnet_jax.training.fit import fit
-from htsnet_jax.training.material import prepare
+from htsnet_jax.training.material import Material, prepare
 
 
 def train(
@@ -40,6 +42,7 @@ def train(
     """
     config, out = config or Config(), Path(out)
     require_same_recipe(out, config)
+    hosts.join(config.machine)
     if data is None:
         log.info("No --data was given, so this trains on the built-in generated scene.")
     labelled = whole = with_labels(
@@ -84,20 +87,33 @@ def train(
         tests=tuple(source.digest() for source in whole.dataset.test),
         labels_digest=whole.labels_digest,
     )
-    with claim(out, config, origin) as run:
-        with whole_folder(out) as folder:
-            if folds:
-                splits.write_split(folder / SPLIT, folds)
-            if not material.width:
-                np.save(folder / BACKGROUNDS, known_backgrounds(material.videos))
-            if backbone and not (out / BACKBONE).exists():
-                shutil.copyfile(backbone, folder / BACKBONE)
-        if run.finished:
+    leader = hosts.is_leader()
+    with claim(out, config, origin) if leader else nullcontext(Run(out, config, origin)) as run:
+        if leader:
+            _store_extras(out, material, folds, backbone)
+        (finished,) = hosts.agree(leader and run.finished)
+        if finished:
             log.info(f"{out} has finished training already.")
         else:
             fit(run, material)
+        if leader and not finished:
             log.info(f"Trained {out}. Its alarm threshold is {run.threshold():.3f}.")
-        return evaluate(out) if labelled.truths else None
+        # Orbax restores on all hosts together, and the others need not wait for the evaluation.
+        variables = run.variables()
+        hosts.leave(config.machine)
+        return evaluate(out, variables=variables) if leader and labelled.truths else None
+
+
+def _store_extras(
+    out: Path, material: Material, folds: splits.Split | None, backbone: Path | None
+) -> None:
+    with whole_folder(out) as folder:
+        if folds:
+            splits.write_split(folder / SPLIT, folds)
+        if not material.width:
+            np.save(folder / BACKGROUNDS, known_backgrounds(material.videos))
+        if backbone and not (out / BACKBONE).exists():
+            shutil.copyfile(backbone, folder / BACKBONE)
 
 
 def _announce(dataset: Dataset, protocol: str | None) -> bool:

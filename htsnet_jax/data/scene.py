@@ -11,7 +11,8 @@ from jaxtyping import Float, UInt8
 from PIL import Image
 from scipy import ndimage
 
-from htsnet_jax.data.sources import NORMAL
+from htsnet_jax.data.decode import read_frames
+from htsnet_jax.data.sources import NORMAL, Source
 from htsnet_jax.data.tables import write_table
 from htsnet_jax.files import whole_folder
 
@@ -117,3 +118,19 @@ def write_scene(
                     labels.append((name, *during))
             if labels:
                 write_table(folder / table, ("video", "start_frame", "end_frame"), labels)
+
+
+def encode_frames(source: Source, path: Path) -> Path:
+    """A folder of frames at FPS, as an H.264 file."""
+    import av
+
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream("libx264", FPS)
+        for frame in read_frames(source):
+            assert frame.picture
+            picture = av.VideoFrame.from_ndarray(frame.picture(False), "gray")
+            if not (codec := stream.codec_context).is_open:
+                codec.width, codec.height = picture.width // 2 * 2, picture.height // 2 * 2
+            file.mux(stream.encode(picture))
+        file.mux(stream.encode())
+    return path

@@ -7,6 +7,7 @@ rows.bin    the ticks and then their backgrounds; or the rows of features
 index.npz   their shape and times, which are sound, and the table of movers
 """
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ from htsnet_jax.files import hash_json, whole_folder
 _VERSION = 2
 _STRETCH = 100
 """Ticks that share a background. A video's last stretch may be up to half as long again."""
-_WORKERS = 8
+_WORKERS = min(8, os.cpu_count() or 1)
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,10 @@ class Stored:
     def dtype(self) -> np.dtype:
         return np.dtype(np.uint8 if len(self.background) else np.float32)
 
+    @property
+    def segment_shape(self) -> tuple[int, ...]:
+        return (self.span, *self.size) if len(self.background) else self.size
+
     def read(self, start: int, stop: int) -> Shaped[np.ndarray, "n rows columns"]:
         area = self.size[0] * self.size[1]
         offset = int(start) * area * self.dtype.itemsize
@@ -63,8 +68,7 @@ class Stored:
         return flat.reshape(-1, *self.size)
 
     def segment(self, start: int) -> np.ndarray:
-        rows = self.read(start, start + self.span)
-        return rows if len(self.background) else rows[0]
+        return self.read(start, start + self.span).reshape(self.segment_shape)
 
     def segments(self, start: int = 0, stop: int | None = None) -> Iterator[Segment]:
         for i in range(start, (stop or len(self.sound)) - self.span + 1, self.stride):

@@ -54,24 +54,30 @@ class SceneEncoder(nn.Module):
         count, _, height, width = segments.shape
         if places is None:
             places = places_of(jnp.zeros((count, 2)), (height, width), (height, width))
-        channels = self.settings.width
+        channels, dtype = self.settings.width, jnp.dtype(self.settings.precision)
 
         def activate(x: Array) -> Array:
-            return nn.relu(nn.BatchNorm(use_running_average=not train, momentum=0.95)(x))
+            return nn.relu(
+                nn.BatchNorm(use_running_average=not train, momentum=0.95, dtype=dtype)(x)
+            )
 
-        x = activate(nn.Dense(channels, use_bias=False)(_cells(segments)))
+        x = activate(nn.Dense(channels, use_bias=False, dtype=dtype)(_cells(segments)))
         for _ in range(self.settings.blocks):
-            x = x + activate(nn.Conv(channels, (3, 3), use_bias=False)(x))
+            x = x + activate(nn.Conv(channels, (3, 3), use_bias=False, dtype=dtype)(x))
         trunk = x
-        x = nn.relu(nn.Dense(2 * channels)(jnp.concatenate([x, self._place(places)], axis=-1)))
-        features = nn.relu(nn.Dense(channels)(x))
+        x = nn.relu(
+            nn.Dense(2 * channels, dtype=dtype)(
+                jnp.concatenate([x, self._place(places).astype(dtype)], axis=-1)
+            )
+        )
+        features = nn.relu(nn.Dense(channels, dtype=dtype)(x))
         heat = nn.Dense(1, bias_init=nn.initializers.constant(-3.0))(features)[..., 0]
 
         cells = heat.reshape(count, -1)
         top, where = jax.lax.top_k(cells, min(self.settings.top_cells, cells.shape[1]))
         feature, early = (
             jnp.take_along_axis(layer.reshape(count, -1, channels), where[..., None], 1).mean(
-                axis=1
+                axis=1, dtype=jnp.float32
             )
             for layer in (features, trunk)
         )

@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from htsnet_jax import config
@@ -22,6 +23,6 @@ class Projection(nn.Module):
         x = nn.BatchNorm(not train, momentum=0.95, use_bias=False, use_scale=False)(x)
         for width in (self.settings.projection, self.settings.width):
             x = nn.Dropout(self.settings.dropout, deterministic=not self.has_rng("dropout"))(x)
-            x = nn.relu(nn.Dense(width)(x))
+            x = nn.relu(nn.Dense(width, dtype=jnp.dtype(self.settings.precision))(x))
         logit = nn.Dense(1)(x)[..., 0].mean(axis=1)
-        return Encoding(logit[:, None, None], logit, x.mean(axis=1), descriptor)
+        return Encoding(logit[:, None, None], logit, x.mean(axis=1, dtype=jnp.float32), descriptor)

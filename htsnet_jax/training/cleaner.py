@@ -16,7 +16,6 @@ from htsnet_jax.training import losses
 from htsnet_jax.training.clips import Clips, draw_clips
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.state import Losses, Phase, State, descend, optimiser, step_keys
-from htsnet_jax.training.step import Step
 
 _WINDOWS = 8
 
@@ -65,9 +64,6 @@ class CleanerStep:
     detector: Detector
     devices: Devices
     phase: Phase
-
-    def jitted(self) -> Step:
-        return self.devices.jit(self.__call__)
 
     def __call__(self, state: State, clips: Clips, survey: Survey) -> tuple[State, Losses]:
         config = self.detector.config

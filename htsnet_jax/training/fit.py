@@ -7,12 +7,13 @@
 What a phase needs beyond the state is worked out again from that state, so resuming is exact.
 """
 
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
 import numpy as np
 
+from htsnet_jax import hosts
 from htsnet_jax.config import Config
 from htsnet_jax.console import log
 from htsnet_jax.data.tables import write_table
@@ -22,10 +23,10 @@ from htsnet_jax.scoring.scorer import Scorer
 from htsnet_jax.training import calibration
 from htsnet_jax.training.blending import blended, teaching
 from htsnet_jax.training.cleaner import CleanerStep, Survey
+from htsnet_jax.training.feed import feed, fits, with_fixed_data
 from htsnet_jax.training.loop import Advance, run_steps
 from htsnet_jax.training.material import Material
 from htsnet_jax.training.patterns import fit_patterns
-from htsnet_jax.training.reel import load_reel
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.state import Phase, State, initial_state
 from htsnet_jax.training.step import EncoderStep, Tables
@@ -47,6 +48,10 @@ def plan_phases(config: Config, synthetic: bool, weak: bool) -> list[Phase]:
 
 
 def fit(run: Run, material: Material) -> None:
+    if not fits(material.videos, run.config.machine):
+        log.info(
+            "The footage needs more than machine.memory_mb allows, so it is streamed from disk."
+        )
     _Trainer(run, material).fit()
 
 
@@ -73,11 +78,13 @@ class _Trainer:
                 state = start()
             for phase in self.phases:
                 if int(state.step) < phase.stop:
-                    advance = self._open(phase, state)
-                    state = run_steps(run, checkpoints, state, advance, phase)
+                    with self._open(phase, state) as advance:
+                        state = run_steps(run, checkpoints, state, advance, phase)
                 if int(state.step) == phase.stop:
                     state = devices.replicate(self._close(phase, jax.device_get(state)))
                     checkpoints.save(phase.stop + 1, state.items())
+        if not hosts.is_leader():
+            return
         final = jax.device_get(state)
         if clips:
             write_labels(run, self.material, final.labels)
@@ -89,32 +96,22 @@ class _Trainer:
             )
         run.set_threshold(threshold, quantile=run.config.alarm.quantile, segments=segments)
 
-    @cached_property
-    def _reel(self) -> Any:
-        return self.devices.replicate(load_reel(self.material.videos))
-
     def _surveyed(self, variables: Variables) -> Survey:
         if self._survey is None:
             self._survey = survey(Scorer(self.run, jax.device_get(variables)), self.material)
         return self._survey
 
-    def _open(self, phase: Phase, state: State) -> Advance:
+    def _open(self, phase: Phase, state: State) -> AbstractContextManager[Advance]:
         material, detector, devices = self.material, self.run.detector, self.devices
         if phase.name == "cleaner":
-            step = CleanerStep(detector, devices, phase).jitted()
-            data = devices.replicate((material.clips, self._surveyed(state.variables)))
-        else:
-            self._survey = None
-            clips = material.clips if phase.name == "classifier" else None
-            cleaned = clips is not None and phase is not self.first_classifier
-            phase, share = (
-                teaching(self.run, material, phase, state.one_class) if clips else (phase, 1)
-            )
-            step = EncoderStep(
-                detector, devices, phase, material.videos[0].size, cleaned, share
-            ).jitted()
-            data = devices.replicate(Tables(material.catalogue, clips)), self._reel
-        return lambda state: step(state, *data)
+            cleaner, seen = CleanerStep(detector, devices, phase), self._surveyed(state.variables)
+            return nullcontext(with_fixed_data(cleaner, material.clips, seen))
+        self._survey = None
+        clips = material.clips if phase.name == "classifier" else None
+        cleaned = clips is not None and phase is not self.first_classifier
+        phase, share = teaching(self.run, material, phase, state.one_class) if clips else (phase, 1)
+        step = EncoderStep(detector, devices, phase, material.videos[0].size, cleaned, share)
+        return feed(step, Tables(material.catalogue, clips), material.videos)
 
     def _close(self, phase: Phase, state: State) -> State:
         variables, labels, clips = state.variables, dict(state.labels), self.material.clips
@@ -148,6 +145,8 @@ class _Trainer:
         variables, missed = fit_patterns(
             run.detector, variables, scores, classes, threshold, run.config.alarm.min_segments
         )
+        if not hosts.is_leader():
+            return variables
         path, sources = run.path / "videos_without_event.csv", [videos[i].source for i in missed]
         write_table(path, ("video", "class"), ((s.name, s.category) for s in sources))
         if missed:

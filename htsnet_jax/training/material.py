@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
+from htsnet_jax import hosts
 from htsnet_jax.config import Config
 from htsnet_jax.data.features import read_features
 from htsnet_jax.data.holdout import hold_out, runs
@@ -67,12 +68,19 @@ def prepare(sources: Sequence[Source], config: Config, backbone: Path | None = N
             f"The working frames are {size[1]}x{size[0]}, and a side must have {_MIN_SIDE} pixels. "
             "Widen footage.crop or raise footage.max_rows."
         )
-    if size is None:
-        videos = _store_files(sources, config)
-    elif backbone:
-        videos = _store_embedded(sources, config, size, backbone)
-    else:
-        videos = store_videos(sources, config, size)
+
+    def store(part: Sequence[Source]) -> list[Stored]:
+        if size is None:
+            return store_rows(part, config, "files", _file_rows)
+        if backbone:
+            return _store_embedded(part, config, size, backbone)
+        return store_videos(part, config, size)
+
+    if not hosts.alone():
+        # In a cache that they share, each host then finds the others' videos done.
+        store(hosts.own_share(sources))
+    videos = store(sources)
+    _require_one_shape(videos)
 
     span, stride = videos[0].span, videos[0].stride
     lengths = [0 if video.source.anomalous else len(video.sound) for video in videos]
@@ -100,8 +108,7 @@ def _file_rows(source: Source) -> Iterator[Segment]:
     return (Segment(i, row) for i, row in enumerate(read_features(source)))
 
 
-def _store_files(sources: Sequence[Source], config: Config) -> list[Stored]:
-    videos = store_rows(sources, config, "files", _file_rows)
+def _require_one_shape(videos: Sequence[Stored]) -> None:
     shapes = [video.size for video in videos]
     usual = max(set(shapes), key=shapes.count)
     for video in videos:
@@ -110,7 +117,6 @@ def _store_files(sources: Sequence[Source], config: Config) -> list[Stored]:
                 f"{video.source.path} has {video.size[0]} crops of width {video.size[1]}, but the "
                 f"others have {usual[0]} of width {usual[1]}. Extract them all alike."
             )
-    return videos
 
 
 def _store_embedded(

@@ -27,9 +27,12 @@ class Montage(NamedTuple):
     label: Bool[Array, "videos segments"]
 
 
+def draws(key: Array) -> Float[Array, "3 videos segments crops"]:
+    return jax.random.uniform(key, (3, _VIDEOS, _SEGMENTS, _NORMAL_CROPS + 1))
+
+
 def splice(key: Array, crops: Encoding, anomalous: Bool[Array, " crops"]) -> Montage:
-    u = jax.random.uniform(key, (3, _VIDEOS, _SEGMENTS, _NORMAL_CROPS + 1))
-    time = jnp.arange(_SEGMENTS)
+    u, time = draws(key), jnp.arange(_SEGMENTS)
     since = jax.lax.cummax(jnp.where(u[0] < _CHANGE, time[:, None], 0), axis=1)
     draw = jnp.take_along_axis(u[1], since, axis=1)
 

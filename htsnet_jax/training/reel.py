@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float, Int, UInt8
+from jaxtyping import ArrayLike, Bool, Float, Int, Shaped
 
 from htsnet_jax.data import movers
 from htsnet_jax.data.holdout import runs
@@ -34,8 +34,13 @@ def first_rows(videos: Sequence[Stored]) -> Int[np.ndarray, " videos_and_end"]:
     return np.cumsum([0, *(video.rows for video in videos)])
 
 
-def load_reel(videos: Sequence[Stored]) -> UInt8[np.ndarray, "rows height width"]:
-    return np.concatenate([video.read(0, video.rows) for video in videos])
+def load_reel(videos: Sequence[Stored]) -> Shaped[np.ndarray, "rows height width"]:
+    starts = first_rows(videos)
+    reel = np.empty((starts[-1], *videos[0].size), videos[0].dtype)
+    for video, start in zip(videos, starts, strict=False):
+        with video.file.open("rb") as file:
+            file.readinto(reel[start : start + video.rows].data)
+    return reel
 
 
 def catalogue(

@@ -3,14 +3,13 @@
 It learns from anomalies that it makes itself, from the videos' labels, or from both.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, Real
+from jaxtyping import Array, Float, Int, Real, UInt8
 
 from htsnet_jax.model.crops import CROPS, crop_segments
 from htsnet_jax.model.detector import Detector, Variables
@@ -19,11 +18,10 @@ from htsnet_jax.training import losses, sampling
 from htsnet_jax.training.clips import Clips, draw_clips
 from htsnet_jax.training.montage import splice
 from htsnet_jax.training.reel import Catalogue
+from htsnet_jax.training.sampling import Plan
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.state import Losses, Phase, State, descend, optimiser, step_keys
 from htsnet_jax.training.synthesis import Crop, synthesise
-
-Step = Callable[..., tuple[State, Losses]]
 
 
 class Tables(NamedTuple):
@@ -31,6 +29,22 @@ class Tables(NamedTuple):
 
     catalogue: Catalogue | None
     clips: Clips | None
+
+
+class Batch(NamedTuple):
+    """What one step reads of the footage."""
+
+    plan: Plan | None
+    patches: UInt8[Array, "*steps crops patches side side"] | None
+    bags: Int[Array, "*steps videos segments"] | None
+    segments: Array | None
+
+
+class Stream(NamedTuple):
+    """The batches of some consecutive steps, read by the host in place of the reel."""
+
+    first: Int[Array, ""]
+    batches: Batch
 
 
 @dataclass(frozen=True)
@@ -45,31 +59,59 @@ class EncoderStep:
     top_share: float = 1.0
     """The highest share of a video's segments that is labelled as the video is."""
 
-    def jitted(self) -> Step:
-        return self.devices.jit(self.__call__)
-
     def __call__(
-        self, state: State, tables: Tables, reel: Real[Array, "rows height width"]
+        self, state: State, tables: Tables, footage: Real[Array, "rows height width"] | Stream
+    ) -> tuple[State, Losses]:
+        if isinstance(footage, Stream):
+            batch = jax.tree.map(lambda x: x[state.step - footage.first], footage.batches)
+        else:
+            batch = self.cut(footage, *self.choose(state.step, tables))
+        keys = step_keys(self.detector.config, state.step, 4)
+        made = self.make_crops(keys[1], batch) if batch.plan else None
+        return self.learn(state, made, batch.bags, batch.segments)
+
+    def choose(self, step: Array, tables: Tables) -> tuple[Plan | None, Array | None, Array | None]:
+        """The crops to make, the segments to label, and the rows at which those start."""
+        config, plan = self.detector.config, None
+        key = step_keys(config, step, 4)[0]
+        if tables.catalogue:
+            plan = sampling.plan_batch(key, step, tables.catalogue, config, self.size)
+        if not tables.clips:
+            return plan, None, None
+        bags = self._draw_bags(_label_keys(key)[0], tables.clips)
+        return plan, bags, jnp.asarray(tables.clips.row)[bags.ravel()]
+
+    def cut(self, reel: Array, plan: Plan | None, bags: Array | None, rows: Array | None) -> Batch:
+        config, (plan, rows) = self.detector.config, self.devices.split((plan, rows))
+        patches = sampling.cut(reel, plan, sampling.crop_side(config, self.size)) if plan else None
+        if rows is not None and not self.detector.width:
+            rows = rows[:, None] + jnp.arange(config.footage.frames)
+        return Batch(plan, patches, bags, None if rows is None else reel[rows])
+
+    def make_crops(self, key: Array, batch: Batch) -> tuple[Crop, Places]:
+        plan, patches = self.devices.split((batch.plan, batch.patches))
+        places = places_of(plan.corners[:, 0], patches.shape[2:], self.size)
+        return self.devices.split(synthesise(key, plan, patches)), places
+
+    def learn(
+        self,
+        state: State,
+        made: tuple[Crop, Places] | None,
+        bags: Int[Array, "videos segments"] | None = None,
+        segments: Real[Array, "n ..."] | None = None,
     ) -> tuple[State, Losses]:
         detector, config = self.detector, self.detector.config
         keys = step_keys(config, state.step, 4)
-        if tables.catalogue:
-            side = sampling.crop_side(config, self.size)
-            plan = sampling.plan_batch(keys[0], state.step, tables.catalogue, config, self.size)
-            plan = self.devices.split(plan)
-            crops = self.devices.split(synthesise(keys[1], plan, sampling.cut(reel, plan, side)))
-            places = places_of(plan.corners[:, 0], (side, side), self.size)
-        if tables.clips:
-            weak_keys = jax.random.split(jax.random.fold_in(keys[0], 2), 3)
-            bags = self._draw_bags(weak_keys[0], tables.clips)
-            views = self._views(weak_keys[1], reel, jnp.asarray(tables.clips.row)[bags.ravel()])
+        weak_keys = _label_keys(keys[0])
+        if segments is not None:
+            views = self._views(weak_keys[1], self.devices.split(segments))
 
         def loss(variables: Variables) -> tuple[Losses, Any]:
             parts: Losses = {}
-            if tables.catalogue:
-                parts, stats = self._made_losses(keys[2:], variables, crops, places)
-            if tables.clips:
-                if tables.catalogue:
+            if made:
+                parts, stats = self._made_losses(keys[2:], variables, *made)
+            if bags is not None:
+                if made:
                     # Whole frames are mostly empty, and would skew the crops' batch statistics.
                     encoding = detector.encode(variables, *views)
                 else:
@@ -77,7 +119,7 @@ class EncoderStep:
                 parts["labels"] = self._label_loss(encoding.logit.reshape(bags.shape), bags, state)
             return parts, stats
 
-        learning = ("encoder",) if tables.clips else ("encoder", "head")
+        learning = ("encoder", "head") if bags is None else ("encoder",)
         state, parts, stats = descend(state, optimiser(config, self.phase), loss, learning)
         return state._replace(variables=state.variables | {"batch_stats": stats}), parts
 
@@ -103,15 +145,13 @@ class EncoderStep:
         share = (jnp.arange(segments) + jax.random.uniform(keys[1], (videos, segments))) / segments
         return start + jnp.minimum((share * length).astype(jnp.int32), length - 1)
 
-    def _views(
-        self, key: Array, reel: Array, rows: Int[Array, " n"]
-    ) -> tuple[Array, Places | None]:
+    def _views(self, key: Array, segments: Real[Array, "n ..."]) -> tuple[Array, Places | None]:
         """One of each segment's crops, at random."""
-        rows = self.devices.split(rows)
+        count = self.size[0] if self.detector.width else CROPS
+        which = jax.random.randint(key, (len(segments),), 0, count)
         if self.detector.width:
-            return reel[rows, jax.random.randint(key, rows.shape, 0, self.size[0])][:, None], None
-        segments = reel[rows[:, None] + jnp.arange(self.detector.config.footage.frames)]
-        return crop_segments(segments, jax.random.randint(key, rows.shape, 0, CROPS))
+            return jnp.take_along_axis(segments, which[:, None, None], axis=1), None
+        return crop_segments(segments, which)
 
     def _label_loss(
         self, logits: Float[Array, "videos segments"], bags: Array, state: State
@@ -122,3 +162,7 @@ class EncoderStep:
             return loss
         taught = optax.sigmoid_binary_cross_entropy(logits, state.labels["cleaned"][bags]).mean()
         return weak.trust * taught + (1 - weak.trust) * loss
+
+
+def _label_keys(key: Array) -> Array:
+    return jax.random.split(jax.random.fold_in(key, 2), 3)

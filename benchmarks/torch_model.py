@@ -1,0 +1,171 @@
+"""The default network, its losses and its optimiser in PyTorch, for benchmarks/torch_twin.py."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as f
+
+from htsnet_jax.config import CELL, Config
+
+BRANCHES = ("similarity", "temporal")
+
+
+class Encoder(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        settings, width = config.encoder, config.encoder.width
+        stem = nn.Conv2d(config.footage.frames, width, CELL, CELL, bias=False)
+        blocks = (nn.Conv2d(width, width, 3, padding=1, bias=False) for _ in range(settings.blocks))
+        self.convs = nn.ModuleList([stem, *blocks])
+        self.norms = nn.ModuleList(nn.BatchNorm2d(width, momentum=0.05) for _ in self.convs)
+        self.places = nn.Parameter(torch.zeros(settings.places))
+        sizes = (width + settings.places[2] + 2, 2 * width, width, 1)
+        self.linears = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
+        self.top_cells = settings.top_cells
+
+    def forward(self, segments: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
+        x, half = segments.float(), segments.shape[1] // 2
+        middle = x[:, half : half + 1]
+        is_middle = (torch.arange(x.shape[1], device=x.device) == half)[:, None, None]
+        x = torch.where(is_middle, (middle - 128) / 64, (x - middle) / 32)
+        x = x.contiguous(memory_format=torch.channels_last)
+        for i, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
+            y = f.relu(norm(conv(x)))
+            x = x + y if i else y
+
+        def blend(position: Tensor, knots: int) -> Tensor:
+            grid = torch.arange(knots, device=position.device)
+            return f.relu(1 - (position[..., None] * (knots - 1) - grid).abs())
+
+        by_row, by_column = blend(rows, len(self.places)), blend(columns, self.places.shape[1])
+        learned = torch.einsum("nia,abc,njb->nijc", by_row, self.places, by_column)
+        grid = torch.stack(torch.broadcast_tensors(rows[:, :, None], columns[:, None]), dim=-1)
+        x = torch.cat([x.permute(0, 2, 3, 1), learned, 4 * grid - 2], dim=-1)
+        features = f.relu(self.linears[1](f.relu(self.linears[0](x))))
+        heat = self.linears[2](features)[..., 0]
+        top, where = heat.flatten(1).topk(self.top_cells)
+        chosen = features.flatten(1, 2).take_along_dim(where[..., None], dim=1)
+        return heat, top.mean(1), chosen.mean(1)
+
+
+class Head(nn.Module):
+    """With dense adjacencies, which is the fast way at these sizes."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        (embedding,), hidden = config.graph.embedding, config.graph.hidden
+        self.reach = config.graph.reach
+        self.embed = nn.Linear(config.encoder.width, embedding)
+        self.first = nn.ModuleList(nn.Linear(embedding, hidden, bias=False) for _ in BRANCHES)
+        self.second = nn.ModuleList(nn.Linear(hidden, 1, bias=False) for _ in BRANCHES)
+        names = ("centre", "sharpness", "decay", *(f"{branch}_gain" for branch in BRANCHES))
+        self.scalars = nn.ParameterDict({name: nn.Parameter(torch.zeros(())) for name in names})
+
+    def forward(self, logit: Tensor, feature: Tensor) -> Tensor:
+        time = torch.arange(logit.shape[1], device=logit.device)
+        distance = (time[:, None] - time).abs()
+        unit = feature * (feature.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
+        products = 10 * self.scalars["sharpness"].exp() * unit @ unit.mT
+        products = products.masked_fill(distance > self.reach, -1e30)
+        alike = (products - products.amax(-1, keepdim=True)).exp()
+        near = (-self.scalars["decay"].exp() * distance).exp() * (distance <= self.reach)
+        x = (logit - self.scalars["centre"]) / 2.5
+        evidence = torch.stack([x * (1 + x**2).rsqrt(), torch.ones_like(x)], dim=-1)
+        nodes, outputs = f.relu(self.embed(unit)), []
+        for i, adjacency in enumerate((alike, near)):
+            looped = adjacency + (distance == 0)
+            scale = looped.sum(-1).rsqrt()
+            a = scale[..., None] * looped * scale[..., None, :]
+            correction = (a @ self.second[i](f.relu(a @ self.first[i](nodes))))[..., 0]
+            total, weight = (a @ (a @ evidence)).unbind(-1)
+            spread = total / weight
+            spread = spread + 0.25 * correction.tanh() * (1 - spread**2)
+            outputs.append(5 * self.scalars[f"{BRANCHES[i]}_gain"].exp() * spread)
+        return (outputs[0] + outputs[1]) / 2
+
+
+class Twin(nn.Module):
+    def __init__(self, config: Config, variables: Any) -> None:
+        super().__init__()
+        self.encoder, self.head = Encoder(config), Head(config)
+        self.load_state_dict(state_dict(variables), strict=False)
+        self.encoder.convs.to(memory_format=torch.channels_last)
+
+    def score(self, segments: Tensor) -> Tensor:
+        rows, columns = (
+            ((torch.arange(side // CELL, device=segments.device) + 0.5) * CELL / side).expand(
+                len(segments), -1
+            )
+            for side in segments.shape[2:]
+        )
+        _, logit, feature = self.encoder(segments, rows, columns)
+        return self.head(logit[None], feature[None])[0].sigmoid()
+
+    def loss(
+        self,
+        pixels: Tensor,
+        positive: Tensor,
+        negative: Tensor,
+        rows: Tensor,
+        columns: Tensor,
+        u: Tensor,
+    ) -> Tensor:
+        heat, logit, feature = self.encoder(pixels, rows, columns)
+        heat, positive, negative = heat.flatten(1), positive.flatten(1), negative.flatten(1)
+        missed = (f.softplus(-heat) * positive).sum(1) / positive.sum(1).clamp(min=1)
+        false = (f.softplus(heat) * negative).mean(1)
+        peaks = f.softplus(heat.masked_fill(~negative, -30).logsumexp(1))
+        peaks = peaks + f.softplus(-heat.masked_fill(~positive, -30).logsumexp(1)) * positive.any(1)
+        top, label = splice(u, logit.detach(), positive.any(1))
+        logits = self.head(logit.detach()[top], feature.detach()[top])
+        graph = f.binary_cross_entropy_with_logits(logits, label.float())
+        return (missed + 8 * false + peaks).mean() / 2 + graph
+
+    def optimiser(self, config: Config, rate: float) -> torch.optim.Optimizer:
+        decayed = {"params": [p for p in self.parameters() if p.ndim > 1]}
+        others = {"params": [p for p in self.parameters() if p.ndim <= 1], "weight_decay": 0}
+        decay = config.training.weight_decay
+        return torch.optim.AdamW([decayed, others], rate, weight_decay=decay, fused=True)
+
+
+def splice(u: Tensor, logit: Tensor, anomalous: Tensor) -> tuple[Tensor, Tensor]:
+    """The montage, from the same random numbers as JAX's."""
+    count = u.shape[2]
+    time = torch.arange(count, device=u.device)
+    draw = u[1].gather(1, torch.where(u[0] < 0.4, time[:, None], 0).cummax(1).values)
+    order, positives = anomalous.int().argsort(stable=True), anomalous.sum()
+    usual = order[(draw[..., 1:] * (len(order) - positives)).long()]
+    intruder = order[len(order) - 1 - (draw[..., :1] * positives).long()]
+    label = (time - u[2, :, :1, 2] * count).abs() < (2 + 14 * u[2, :, :1, 1]) / 2
+    shown = (label & (u[2, ..., 0] > 0.05))[..., None]
+    cast = torch.cat([torch.where(shown, intruder, usual[..., :1]), usual], dim=-1)
+    return cast.gather(-1, logit[cast].argmax(-1, keepdim=True))[..., 0], label
+
+
+def state_dict(variables: Any) -> dict[str, Tensor]:
+    encoder, head = variables["params"]["encoder"], variables["params"]["head"]
+    stem = encoder["Dense_0"]["kernel"].T
+    found = {
+        "encoder.convs.0.weight": stem.reshape(len(stem), -1, CELL, CELL),
+        "encoder.places": encoder["places"],
+        "head.embed.weight": head["Dense_0"]["kernel"].T,
+        "head.embed.bias": head["Dense_0"]["bias"],
+    }
+    for i in range(len(variables["batch_stats"])):
+        norm = encoder[f"BatchNorm_{i}"] | variables["batch_stats"][f"BatchNorm_{i}"]
+        names = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "var"}
+        found |= {f"encoder.norms.{i}.{theirs}": norm[ours] for theirs, ours in names.items()}
+        if i:
+            found[f"encoder.convs.{i}.weight"] = encoder[f"Conv_{i - 1}"]["kernel"].transpose(
+                3, 2, 0, 1
+            )
+    for i in range(3):
+        found[f"encoder.linears.{i}.weight"] = encoder[f"Dense_{i + 1}"]["kernel"].T
+        found[f"encoder.linears.{i}.bias"] = encoder[f"Dense_{i + 1}"]["bias"]
+    for i, branch in enumerate(BRANCHES):
+        found[f"head.first.{i}.weight"] = head[f"{branch}_1"]["kernel"].T
+        found[f"head.second.{i}.weight"] = head[f"{branch}_2"]["kernel"].T
+    found |= {f"head.scalars.{k}": v for k, v in head.items() if not isinstance(v, dict)}
+    return {name: torch.tensor(np.array(value)) for name, value in found.items()}
