@@ -1,7 +1,9 @@
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -11,6 +13,15 @@ from tests.helpers import ROOT, tiny, write_small_scene
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Workers and commands share what they compile, which is most of the tests' time."""
+    if not hasattr(config, "workerinput"):
+        scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        config.add_cleanup(scratch.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = scratch.name
+        jax.config.update("jax_compilation_cache_dir", scratch.name)
 
 
 @pytest.fixture(scope="session", autouse=True)
