@@ -108,7 +108,7 @@ class Detector:
         mask: Bool[ArrayLike, " n"] | None = None,
     ) -> Float[Array, " n"]:
         """The scores of one video's consecutive segments. Masked segments affect no other."""
-        encoding = self.encode(variables, jnp.asarray(segments))
+        encoding = self._encode_in_batches(variables, jnp.asarray(segments))
         count = len(encoding.logit)
         mask = jnp.ones(count, bool) if mask is None else jnp.asarray(mask)
         index, real, weight = plan_windows(count, self.config.graph)
@@ -116,6 +116,20 @@ class Detector:
             variables, encoding.logit[index], encoding.feature[index], mask[index] & real
         ).mean(axis=1)
         return jax.nn.sigmoid(jnp.zeros(count).at[index].add(weight * logits))
+
+    def _encode_in_batches(self, variables: Variables, segments: Real[Array, "n ..."]) -> Encoding:
+        count, size = len(segments), scoring_batch()
+        if count <= size:
+            return self.encode(variables, segments)
+        padded = jnp.pad(segments, [(0, -count % size)] + [(0, 0)] * (segments.ndim - 1))
+        batches = padded.reshape(-1, size, *segments.shape[1:])
+        encoded = jax.lax.map(lambda batch: self.encode(variables, batch), batches)
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], encoded)
+
+
+def scoring_batch() -> int:
+    """Segments to encode at once. On a CPU, more would not stay in its cache."""
+    return 16 if jax.default_backend() == "cpu" else 64
 
 
 def _of_encoder(variables: Variables) -> Variables:

@@ -53,7 +53,7 @@ class SceneEncoder(nn.Module):
     ) -> Encoding:
         count, _, height, width = segments.shape
         if places is None:
-            places = places_of(jnp.zeros((count, 2)), (height, width), (height, width))
+            places = places_of(jnp.zeros((1, 2)), (height, width), (height, width))
         channels, dtype = self.settings.width, jnp.dtype(self.settings.precision)
 
         def activate(x: Array) -> Array:
@@ -64,12 +64,9 @@ class SceneEncoder(nn.Module):
         x = activate(nn.Dense(channels, use_bias=False, dtype=dtype)(_cells(segments)))
         for _ in range(self.settings.blocks):
             x = x + activate(nn.Conv(channels, (3, 3), use_bias=False, dtype=dtype)(x))
-        trunk = x
-        x = nn.relu(
-            nn.Dense(2 * channels, dtype=dtype)(
-                jnp.concatenate([x, self._place(places).astype(dtype)], axis=-1)
-            )
-        )
+        trunk, place = x, self._place(places).astype(dtype)
+        place = jnp.broadcast_to(place, (count, *place.shape[1:]))
+        x = nn.relu(nn.Dense(2 * channels, dtype=dtype)(jnp.concatenate([x, place], axis=-1)))
         features = nn.relu(nn.Dense(channels, dtype=dtype)(x))
         heat = nn.Dense(1, bias_init=nn.initializers.constant(-3.0))(features)[..., 0]
 
@@ -102,9 +99,16 @@ def _cells(segments: Real[Array, "n frames height width"]) -> Float[Array, "n ro
     """
     count, frames, height, width = segments.shape
     rows, columns = height // CELL, width // CELL
-    x = segments[:, :, : rows * CELL, : columns * CELL].astype(jnp.float32)
-    middle = x[:, frames // 2, None]
-    is_middle = (jnp.arange(frames) == frames // 2)[:, None, None]
+    x = segments[:, :, : rows * CELL, : columns * CELL]
+    x = x.reshape(count, frames, rows, CELL, columns, CELL)
+    if x.dtype == jnp.uint8:
+        # A cell's row of four bytes moves as one word, which makes the transpose far cheaper.
+        words = jax.lax.bitcast_convert_type(x, jnp.uint32).transpose(0, 2, 4, 1, 3)
+        x = jax.lax.bitcast_convert_type(jax.lax.optimization_barrier(words), jnp.uint8)
+    else:
+        x = x.transpose(0, 2, 4, 1, 3, 5)
+    x = x.reshape(count, rows, columns, frames, CELL * CELL).astype(jnp.float32)
+    middle = x[..., frames // 2, None, :]
+    is_middle = (jnp.arange(frames) == frames // 2)[:, None]
     x = jnp.where(is_middle, (middle - 128) / 64, (x - middle) / 32)
-    x = x.reshape(count, frames, rows, CELL, columns, CELL).transpose(0, 2, 4, 1, 3, 5)
     return x.reshape(count, rows, columns, -1)

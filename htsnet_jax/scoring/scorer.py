@@ -16,7 +16,7 @@ from htsnet_jax.console import log
 from htsnet_jax.data.segments import Segment, in_batches
 from htsnet_jax.data.sources import Source
 from htsnet_jax.errors import UserError
-from htsnet_jax.model.detector import Detector, Variables
+from htsnet_jax.model.detector import Detector, Variables, scoring_batch
 from htsnet_jax.model.pattern import summarise
 from htsnet_jax.model.windows import plan_windows
 from htsnet_jax.run import Run
@@ -24,7 +24,6 @@ from htsnet_jax.scoring.events import best_run, find_events, kept_segments
 from htsnet_jax.scoring.inputs import open_input
 from htsnet_jax.scoring.results import Event, FrameScores
 
-_BATCH = 16
 _MAX_UNSEEN = 0.25
 
 
@@ -67,10 +66,8 @@ _branches = jax.jit(Detector.branches, static_argnums=0)
 
 
 class Scorer:
-    batch = _BATCH
-
     def __init__(self, run: Run, variables: Variables | None = None) -> None:
-        self.run, self.detector = run, run.detector
+        self.run, self.detector, self.batch = run, run.detector, scoring_batch()
         self.variables = run.variables() if variables is None else jax.device_put(variables)
         self._patterns = jax.jit(self.detector.pattern.apply)
 
