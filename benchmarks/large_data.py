@@ -37,7 +37,15 @@ def footage(scratch: Path, ped1: Path) -> None:
                 (folder / f"{i}-{clip.name}").write_bytes(clip.read_bytes() + padding)
         print(
             f"{copies} x Ped1:",
-            train(folder.parent, "--steps", 1500, "--machine.memory_mb", BUDGET_MB),
+            train(
+                folder.parent,
+                "--steps",
+                2500,
+                "--machine.log_every",
+                1250,
+                "--machine.memory_mb",
+                BUDGET_MB,
+            ),
         )
 
 

@@ -74,3 +74,12 @@ def test_about_the_asked_share_is_held_out(lengths):
     held = hold_out(lengths, 0.1, span=5, stride=2)
     assert [len(flags) for flags in held] == lengths
     assert 0.05 < np.concatenate(held).mean() < 0.19
+
+
+def test_patches_that_a_reader_may_skip_change_no_crop(drawn):
+    _, plan, _ = drawn
+    patches = np.random.default_rng(0).integers(0, 255, (*plan.rows.shape, 32, 32), np.uint8)
+    blanked, make = patches * sampling.patches_used(plan)[..., None, None], jax.jit(synthesise)
+    assert (blanked != patches).any()
+    crops = (make(jax.random.key(0), plan, given) for given in (patches, blanked))
+    jax.tree.map(np.testing.assert_array_equal, *crops)

@@ -3,9 +3,12 @@
 Either way a step sees the same pixels, since they follow from the seed and the step's number.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -16,12 +19,13 @@ from htsnet_jax.config import Machine
 from htsnet_jax.data.store import Stored
 from htsnet_jax.training.loop import Advance
 from htsnet_jax.training.reel import first_rows, load_reel
-from htsnet_jax.training.sampling import crop_side
+from htsnet_jax.training.sampling import crop_side, patches_used
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.state import Losses, State
 from htsnet_jax.training.step import Batch, EncoderStep, Stream, Tables
 
-_STEPS_AHEAD = 10
+_ACCELERATOR_STEPS = 10
+_LEAST_BLOCK = 4
 
 
 def fits(videos: Sequence[Stored], machine: Machine) -> bool:
@@ -32,7 +36,9 @@ def fits(videos: Sequence[Stored], machine: Machine) -> bool:
 
 def dispatcher(step: Callable[..., Any], devices: Devices, machine: Machine) -> tuple[Any, int]:
     """`call(state, count, *data)`, and the most steps that it takes at once."""
-    most = machine.steps_per_dispatch or (1 if jax.default_backend() == "cpu" else _STEPS_AHEAD)
+    most = machine.steps_per_dispatch or (
+        1 if jax.default_backend() == "cpu" else _ACCELERATOR_STEPS
+    )
     jitted = devices.jit(step, several=most > 1)
     if most == 1:
         return lambda state, _, *data: jitted(state, *data), 1
@@ -62,7 +68,7 @@ def feed(step: EncoderStep, tables: Tables, videos: Sequence[Stored]) -> Iterato
     call, most = dispatcher(step, step.devices, machine)
     placed, reader = (
         step.devices.replicate(tables),
-        _Reader(step, tables, videos, max(most, _STEPS_AHEAD)),
+        _Reader(step, tables, videos, max(most, _LEAST_BLOCK)),
     )
     blocks: dict[int, Future[Stream]] = {}
 
@@ -98,9 +104,10 @@ class _Reader:
         plan, bags, rows = jax.device_get(self._choose(numbers, self._tables))
         patches = segments = None
         if plan is not None:
-            shape = (*plan.rows.shape, self._side, self._side)
+            shape, used = (*plan.rows.shape, self._side, self._side), patches_used(plan)
             patches = self._devices.load_split(
-                shape, lambda own: self._patches(plan.rows[:, own], plan.corners[:, own])
+                shape,
+                lambda own: self._patches(plan.rows[:, own], plan.corners[:, own], used[:, own]),
             )
         if rows is not None:
             shape = (*rows.shape, *self._videos[0].segment_shape)
@@ -113,27 +120,34 @@ class _Reader:
         return video, rows.ravel() - self._offsets[video]
 
     def _patches(
-        self, rows: np.ndarray, corners: np.ndarray
+        self, rows: np.ndarray, corners: np.ndarray, used: np.ndarray
     ) -> Shaped[np.ndarray, "... side side"]:
         """Plain reads, since mapped pages would count towards the process's memory."""
         (height, width), side = self._videos[0].size, self._side
         (videos, own), (top, left) = self._locate(rows), corners.reshape(-1, 2).T
-        starts = (own * height + top) * width
-        patches, band = (
-            np.empty((len(own), side, side), np.uint8),
-            np.empty((side, width), np.uint8),
-        )
-        for video in np.unique(videos):
-            chosen = np.flatnonzero(videos == video)
-            with self._videos[video].file.open("rb", buffering=0) as file:
-                for i, start, x in zip(
-                    *(a.tolist() for a in (chosen, starts[chosen], left[chosen])), strict=True
-                ):
-                    file.seek(start)
-                    file.readinto(band.data)
-                    patches[i] = band[:, x : x + side]
+        starts = (own * height + top) * width + left
+        patches = _aligned_zeros(len(own) * side * side).reshape(-1, side, side)
+        band = np.empty((side, width), np.uint8)
+        into, patch = [band.ravel()[: band.size - width + side].data], band[:, :side]
+        wanted = np.flatnonzero(used)
+        wanted = wanted[np.argsort(videos[wanted], kind="stable")]
+        reads = zip(videos[wanted].tolist(), wanted.tolist(), starts[wanted].tolist(), strict=True)
+        for video, group in groupby(reads, itemgetter(0)):
+            file = os.open(self._videos[video].file, os.O_RDONLY)
+            try:
+                for _, i, start in group:
+                    os.preadv(file, into, start)
+                    patches[i] = patch
+            finally:
+                os.close(file)
         return patches.reshape(*rows.shape, side, side)
 
     def _segments(self, rows: np.ndarray) -> np.ndarray:
         found = [self._videos[v].segment(row) for v, row in zip(*self._locate(rows), strict=True)]
         return np.stack(found).reshape(*rows.shape, *found[0].shape)
+
+
+def _aligned_zeros(size: int) -> np.ndarray:
+    """On a CPU, JAX takes a buffer that starts at a multiple of 64 bytes without copying it."""
+    spare = np.zeros(size + 64, np.uint8)
+    return spare[-spare.ctypes.data % 64 :][:size]

@@ -8,7 +8,6 @@ What a phase needs beyond the state is worked out again from that state, so resu
 """
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import jax
 import numpy as np

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, UInt8
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from htsnet_jax.config import Config
 from htsnet_jax.data.ticks import Size
@@ -84,6 +85,17 @@ def _plan(
         target - stage_corner,
         hurry,
     )
+
+
+def patches_used(plan: Plan) -> Bool[np.ndarray, "*n patches"]:
+    """The others cannot affect the crop, so a reader may leave them blank."""
+    pasted, frozen, blob = (
+        np.asarray(x)[..., None] for x in (plan.kind.pasted, plan.kind.frozen, plan.kind.blob)
+    )
+    frames = plan.rows.shape[-1] // 2 - 1
+    # The velocity comes from the three middle frames.
+    own = pasted & (~frozen | (abs(np.arange(frames) - frames // 2) <= 1))
+    return np.concatenate([np.ones_like(own), own, pasted & ~blob, blob], axis=-1)
 
 
 def cut(

@@ -63,7 +63,10 @@ class EncoderStep:
         self, state: State, tables: Tables, footage: Real[Array, "rows height width"] | Stream
     ) -> tuple[State, Losses]:
         if isinstance(footage, Stream):
-            batch = jax.tree.map(lambda x: x[state.step - footage.first], footage.batches)
+            # A gather: XLA would fuse a slice into each of its many uses, which is slow on a CPU.
+            index = (state.step - footage.first).repeat(1)
+            batch = jax.tree.map(lambda x: x[index][0], footage.batches)
+            batch = jax.lax.optimization_barrier(batch)
         else:
             batch = self.cut(footage, *self.choose(state.step, tables))
         keys = step_keys(self.detector.config, state.step, 4)
