@@ -61,7 +61,7 @@ def _cache_compilations(config: Config | None) -> None:
 
     from htsnet_jax.data.store import cache_folder
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         # A folder that cannot be written costs only time.
         with suppress(OSError):
             jax.config.update(
