@@ -35,7 +35,7 @@ def test_names_order_classes_and_clutter(tmp_path):
         (["train/fight/a.mp4"], "needs normal/"),
         (["train/normal/a.mp4", "train/b.mp4"], "Put every video in a class folder"),
         (["train/a.mp4", "train/a.avi"], "both called 'a'"),
-        (["train/normal/a.mp4", "train/fight/notes.txt"], "holds no video"),
+        (["train/normal/a.mp4", "train/fight/notes.md"], "holds no video"),
         (["train/1.png"], "holds frames"),
         (["a.mp4"], "has no train/"),
     ],

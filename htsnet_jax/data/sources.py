@@ -122,6 +122,8 @@ def sources_in(folder: Path, category: str | None, fps: float | None) -> list[So
             "extension. If one is a video, name it directly or rename it to .mp4."
         )
     features = [path for path in entries(folder) if _is_feature_file(path)]
+    if paths:  # Beside videos, a text file is a note or a list, whatever it begins with.
+        features = [path for path in features if path.suffix.lower() != ".txt"]
     return [source_at(path, category, fps) for path in paths] + _join_crops(features, category, fps)
 
 
