@@ -8,6 +8,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from htsnet_jax.config import Machine
+from htsnet_jax.console import log
 
 T = TypeVar("T")
 
@@ -17,6 +18,7 @@ def join(machine: Machine) -> None:
     if machine.cluster:
         jax.distributed.initialize()
     elif machine.coordinator:
+        log.info(f"Process {machine.process} of {machine.processes} waits for the others.")
         jax.distributed.initialize(
             machine.coordinator,
             machine.processes,

@@ -5,7 +5,7 @@ import os
 import platform
 import tempfile
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,7 @@ def bench(
     }
     with (
         tempfile.TemporaryDirectory() as scratch,
-        jax.profiler.trace(trace) if trace else nullcontext(),
+        _tracing(trace),
     ):
         material = throughput.footage(config, Path(scratch))
         for precision in precisions or [config.encoder.precision]:
@@ -69,16 +69,25 @@ def bench(
     return result
 
 
+def _tracing(folder: str | Path | None) -> AbstractContextManager[Any]:
+    if folder is None:
+        return nullcontext()
+    # Python's own calls, nearly all from compiling, would make the trace too large to open.
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    return jax.profiler.trace(folder, profiler_options=options)
+
+
 def _rows(
     config: Config, material: Material, folder: Path, sweep: list[tuple[int, int]], repeats: int
 ) -> list[dict[str, Any]]:
     precision, size = config.encoder.precision, material.videos[0].size
-    log.info(f"Timing {precision}.")
     matmul = throughput.time_matmul(precision, repeats)
 
     def row(
         what: str, unit: str, rate: throughput.Rate, flops: float, count: int = 1, **more: Any
     ) -> dict[str, Any]:
+        log.info(f"Timed: {what}, {precision}.")
         share = rate.median * flops / (count * matmul.median)
         named = {"what": what, "precision": precision, "devices": count, "unit": unit, **more}
         return named | asdict(rate) | {"share_of_matmul": share}

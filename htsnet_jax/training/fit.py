@@ -48,9 +48,7 @@ def plan_phases(config: Config, synthetic: bool, weak: bool) -> list[Phase]:
 
 def fit(run: Run, material: Material) -> None:
     if not fits(material.videos, run.config.machine):
-        log.info(
-            "The footage needs more than machine.memory_mb allows, so it is streamed from disk."
-        )
+        log.info("The footage takes over half of machine.memory_mb, so it is streamed from disk.")
     _Trainer(run, material).fit()
 
 
