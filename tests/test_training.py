@@ -25,6 +25,7 @@ def test_the_head_is_learned(trained):
     run = Run.open(trained)
     before = jax.jit(run.detector.init)(jax.random.key(run.config.seed))["params"]["head"]
     moved = jax.tree.map(lambda a, b: abs(a - b).max(), before, run.variables()["params"]["head"])
+    del moved["centre"]  # Set from the held-out footage, and often to 0.
     assert min(jax.tree.leaves(moved)) > 1e-4
 
 
