@@ -17,6 +17,7 @@ _HOMES = {
     "load_config": "config_files",
     "predict": "commands.predict",
     "read_segments": "commands.load",
+    "table": "commands.table",
     "train": "commands.train",
 }
 __all__ = list(_HOMES)
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from htsnet_jax.commands.load import load as load
     from htsnet_jax.commands.load import read_segments as read_segments
     from htsnet_jax.commands.predict import predict as predict
+    from htsnet_jax.commands.table import table as table
     from htsnet_jax.commands.train import train as train
     from htsnet_jax.config import Config as Config
     from htsnet_jax.config_files import load_config as load_config

@@ -180,6 +180,29 @@ class Machine:
 
 
 @dataclass(frozen=True)
+class Variant:
+    """A further row of the table. Its `config` and then its `settings` change the table's own."""
+
+    name: str
+    config: str | None = None
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    protocol: str | None = None
+    seeds: int = 1
+
+
+@dataclass(frozen=True)
+class Table:
+    """What `htsnet table` runs."""
+
+    seeds: int = 3
+    """How many seeds, counting up from `seed`."""
+    protocol: str | None = None
+    """one-class, weak-cv or weak-6+4; null is as the data is laid out."""
+    variants: tuple[Variant, ...] = ()
+    """Further rows: a list of {name, config, settings, protocol, seeds}. Only name is needed."""
+
+
+@dataclass(frozen=True)
 class Config:
     """All settings of a run."""
 
@@ -200,6 +223,7 @@ class Config:
     weak: Weak = Weak()
     alarm: Alarm = Alarm()
     machine: Machine = Machine()
+    table: Table = Table()
 
     def __post_init__(self) -> None:
         values = flatten(self)
@@ -247,7 +271,7 @@ def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
 
 def recipe(config: Config) -> dict[str, Any]:
     """The settings that decide a run's result."""
-    return {k: v for k, v in flatten(config).items() if not k.startswith("machine.")}
+    return {k: v for k, v in flatten(config).items() if not k.startswith(("machine.", "table."))}
 
 
 _MAY_BE_ZERO = (

@@ -3,13 +3,14 @@
 import dataclasses
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
-from htsnet_jax.config import Config, flatten
+from htsnet_jax.config import Config, Variant, flatten
 from htsnet_jax.data.tables import read_lines
 from htsnet_jax.errors import UserError
 
@@ -19,9 +20,11 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 def load_config(
-    file: str | Path | None = None, settings: Mapping[str, Any] | None = None
+    file: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    base: Config | None = None,
 ) -> Config:
-    """The defaults, then a file or a shipped config's name, then settings by dotted name."""
+    """The defaults or `base`, then a file or a shipped config, then settings by dotted name."""
     parser = ArgumentParser(exit_on_error=False)
     parser.add_class_arguments(Config, "config")
     known = flatten(Config())
@@ -33,6 +36,11 @@ def load_config(
                 raise UserError(
                     f"{origin}{name} is not a setting. `htsnet train --help` lists them."
                 )
+            if name == "table.variants":
+                values[name] = _variants(
+                    value, origin, Path(file or "").parent if origin else Path()
+                )
+                continue
             try:
                 text = value if isinstance(value, str) else json.dumps(value, default=str)
                 values[name] = parser.parse_args([f"--config.{name}={text}"]).config[name]
@@ -41,7 +49,7 @@ def load_config(
                     f"{origin}the setting {name} cannot be {value!r}. Its default is "
                     f"{json.dumps(known[name])}; `htsnet train --help` gives its type."
                 ) from None
-    return _replace(Config(), values)
+    return _replace(base or Config(), values)
 
 
 def dump_config(config: Config) -> str:
@@ -62,6 +70,32 @@ def _read(file: str | Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold settings as `name: value` lines.")
     return content
+
+
+def _variants(given: Any, origin: str, folder: Path) -> tuple[Variant, ...]:
+    """A variant's config file may lie beside the file that names it."""
+    kinds = {"name": str, "config": str, "settings": dict, "protocol": str, "seeds": int}
+    with suppress(yaml.YAMLError):
+        given = yaml.safe_load(given) if isinstance(given, str) else given or []
+    if not isinstance(given, list | tuple) or not all(
+        isinstance(entry, dict) and entry.get("name") for entry in given
+    ):
+        raise UserError(f"{origin}table.variants must be a list whose entries each have a name.")
+    variants = []
+    for entry in given:
+        fields: dict[str, Any] = {key: value for key, value in entry.items() if value is not None}
+        fields["name"] = str(entry["name"])
+        where = f"{origin}table.variants, {entry['name']}"
+        for key, value in fields.items():
+            if key not in kinds:
+                raise UserError(f"{where}: {key} is not one of {', '.join(kinds)}.")
+            if type(value) is not kinds[key] or (key == "seeds" and fields[key] < 1):
+                raise UserError(f"{where}: {key} cannot be {value!r}. See `htsnet table --help`.")
+        if (beside := folder / fields.get("config", "")).is_file():
+            fields["config"] = str(beside)
+        fields["settings"] = _dotted(fields.get("settings", {}))
+        variants.append(Variant(**fields))
+    return tuple(variants)
 
 
 def _dotted(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:

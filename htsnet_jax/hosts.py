@@ -6,6 +6,7 @@ from typing import TypeVar
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from joblib import cpu_count
 
 from htsnet_jax.config import Machine
 from htsnet_jax.console import log
@@ -41,6 +42,14 @@ def is_leader() -> bool:
 
 def alone() -> bool:
     return jax.process_count() == 1
+
+
+def describe() -> str:
+    """The job's devices in a few words."""
+    if jax.default_backend() != "cpu":
+        return f"{jax.device_count()} x {jax.devices()[0].device_kind}".removeprefix("1 x ")
+    cores = jax.process_count() * cpu_count()
+    return f"{cores} CPU core{'s' * (cores > 1)}"
 
 
 def own_share(items: Sequence[T]) -> Sequence[T]:

@@ -3,6 +3,7 @@
 run.json         the format version, and what the run was trained on
 config.yaml      every setting
 checkpoints/     the last two states
+time.json        how long training took up to the last of them, and on what
 threshold.json   the alarm threshold; written last, so it marks a finished run
 split.csv        under a protocol, all its folds
 backgrounds.npy  how the scene looks, to tell another camera by
@@ -13,6 +14,7 @@ eval/
 
 import dataclasses
 import json
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +25,7 @@ import filelock
 import jax
 import orbax.checkpoint as ocp
 
+from htsnet_jax import hosts
 from htsnet_jax.config import SETTLED, Config, recipe
 from htsnet_jax.config_files import dump_config, load_config
 from htsnet_jax.data.pretrained import read_weights
@@ -98,6 +101,13 @@ class Run:
     def set_threshold(self, threshold: float, **method: Any) -> None:
         write_json(self.path / "threshold.json", {"threshold": threshold, **method})
 
+    def training_time(self) -> tuple[float, str]:
+        """The seconds up to the last checkpoint, over all sittings, and the last one's devices."""
+        if not (self.path / "time.json").exists():
+            return 0.0, ""
+        stored = _read_json(self.path / "time.json", "")
+        return stored["seconds"], stored["device"]
+
     def variables(self) -> Variables:
         """The latest weights, on the default device."""
         shapes = jax.eval_shape(self.detector.init, jax.random.key(0))
@@ -122,12 +132,13 @@ class Run:
             enable_async_checkpointing=False,
         )
         with ocp.CheckpointManager(self.path.resolve() / "checkpoints", options=options) as manager:
-            yield Checkpoints(manager)
+            yield Checkpoints(manager, self)
 
 
 class Checkpoints:
-    def __init__(self, manager: ocp.CheckpointManager) -> None:
-        self._manager = manager
+    def __init__(self, manager: ocp.CheckpointManager, run: Run) -> None:
+        self._manager, self._run = manager, run
+        self._began = time.monotonic() - run.training_time()[0]
 
     @property
     def latest(self) -> int | None:
@@ -137,6 +148,9 @@ class Checkpoints:
         if step != self.latest:
             parts = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
             self._manager.save(step, args=ocp.args.Composite(**parts), force=True)
+            if hosts.is_leader():
+                spent = {"seconds": time.monotonic() - self._began, "device": hosts.describe()}
+                write_json(self._run.path / "time.json", spent)
 
     def restore(self, like: dict[str, Any], sharding: jax.sharding.Sharding) -> Any:
         """The latest state, or None. The sharding lets it come from other devices."""

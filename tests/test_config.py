@@ -1,6 +1,7 @@
 import pytest
 
 from htsnet_jax import Config, UserError, load_config
+from htsnet_jax.config import recipe
 from htsnet_jax.config_files import SHIPPED, dump_config
 
 
@@ -13,7 +14,7 @@ def test_shipped_configs_load_by_name_and_survive_a_round_trip(name, tmp_path):
 
 
 def test_ucsd_ped1_is_the_defaults_and_facts_about_the_data():
-    assert load_config("ucsd_ped1") == Config(fps=10, part="UCSDped1")
+    assert recipe(load_config("ucsd_ped1")) == recipe(Config(fps=10, part="UCSDped1"))
 
 
 def test_options_override_the_file(tmp_path):

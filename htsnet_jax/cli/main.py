@@ -45,6 +45,9 @@ def _run(command: str, options: dict[str, Any]) -> int:
     if command == "calibrate":
         print(f"Threshold: {api.calibrate(**options):.6f}")
         return 0
+    if command == "table":
+        messages.show_table(api.table(**options), options["list_jobs"])
+        return 0
     if command == "download":
         print(f"The data is in {api.download(**options)}")
         return 0

@@ -9,6 +9,7 @@ from rich.table import Table
 from htsnet_jax.console import console, log
 
 if TYPE_CHECKING:
+    from htsnet_jax.commands.table import Tabulation
     from htsnet_jax.evaluation.outcome import Outcome
 
 
@@ -42,6 +43,23 @@ def summarise(outcome: "Outcome") -> None:
     if outcome.failures:
         print(f"Not scored: {', '.join(outcome.failures)}")
     print(f"Results are in {outcome.out}")
+
+
+def show_table(result: "Tabulation", jobs: bool) -> None:
+    from htsnet_jax.report.table import cells
+
+    if jobs:
+        for number, (name, done) in enumerate(result.jobs.items(), start=1):
+            print(f"{number:>3}  {'done' if done else 'to do':<5}  {name}")
+    elif not result.rows:
+        count, total = sum(result.jobs.values()), len(result.jobs)
+        print(f"Jobs done: {count} of {total}. --collect writes the table.")
+    else:
+        lines = cells(result.rows)
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        for line in lines:
+            print("  ".join(map(str.ljust, line, widths)).rstrip())
+        print("", *result.notes, f"The table and its charts are in {result.out}", sep="\n")
 
 
 def show_bench(result: dict[str, Any]) -> None:

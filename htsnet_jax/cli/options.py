@@ -82,6 +82,17 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_inputs(calibrate)
 
+    table = command("table", "Run a config's seeds, folds and ablations, and write the AUC table.")
+    table.add_argument("--data", metavar="DIR", required=True, help="with labelled test videos")
+    table.add_argument("--out", metavar="DIR", required=True, help="for the runs and the table")
+    table.add_argument("--labels", metavar="PATH", help="default: the data's own")
+    only = table.add_mutually_exclusive_group()
+    only.add_argument("--job", type=int, metavar="K", help="run just this job, from 1")
+    only.add_argument("--collect", action="store_true", help="only gather the finished jobs")
+    only.add_argument("--list", dest="list_jobs", action="store_true", help="only list the jobs")
+    _add_subset(table)
+    _add_settings(table, with_table=True)
+
     bench = command("bench", "Measure throughput on this machine's devices. Needs no data.")
     bench.add_argument("--out", metavar="FILE", help="also write the figures as JSON")
     sweep: dict[str, Any] = {"nargs": "+", "default": (), "help": "values to sweep over"}
@@ -135,7 +146,7 @@ def _add_subset(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--subset", action="store_true", help="allow labels for absent videos")
 
 
-def _add_settings(parser: argparse.ArgumentParser) -> None:
+def _add_settings(parser: argparse.ArgumentParser, with_table: bool = False) -> None:
     parser.add_argument("--config", metavar="FILE", help="a YAML file, or a shipped config's name")
 
     def add(section: Any, prefix: str) -> None:
@@ -145,7 +156,8 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         for field in dataclasses.fields(section):
             value, name = getattr(section, field.name), prefix + field.name
             if dataclasses.is_dataclass(value):
-                add(value, name + ".")
+                if with_table or name != "table":
+                    add(value, name + ".")
                 continue
             text = f"{texts.get(field.name) or ''} [{json.dumps(value)}]".replace("%", "%%")
             group.add_argument(

@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from htsnet_jax import hosts
 from htsnet_jax.commands.datasets import digest_of, open_dataset, with_labels
 from htsnet_jax.commands.evaluate import evaluate
-from htsnet_jax.config import Config, settle
+from htsnet_jax.config import Config, Table, settle
 from htsnet_jax.console import log
 from htsnet_jax.data import splits
 from htsnet_jax.data.camera import known_backgrounds
@@ -40,7 +41,7 @@ def train(
     Without `data` it uses the built-in generated scene. Without `protocol`, the data's layout
     decides between one-class training and weak supervision.
     """
-    config, out = config or Config(), Path(out)
+    config, out = replace(config or Config(), table=Table()), Path(out)
     require_same_recipe(out, config)
     hosts.join(config.machine)
     if data is None:

@@ -1,6 +1,6 @@
 """Frame-level metrics. Scores count as they are: none is rescaled per video."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,9 @@ def measure(
         v.pattern == known[v.video] for v in videos if v.video in known and v.pattern is not None
     ]
     both = _has_both(truth)
+    rates: dict[str, float | None] = {"false_alarm_rate": None, "ranges_hit": None}
+    if events is not None:
+        rates = alarm_rates(alarms_of(videos, events).values(), each)
     return {
         "auc": auc(truth, scores),
         "auc_encoder_only": (
@@ -67,23 +70,29 @@ def measure(
         "auc_video_oracle": auc(truth, oracle.astype(float)),
         "ap": float(metrics.average_precision_score(truth, scores)) if truth.any() else None,
         "eer": equal_error_rate(truth, scores) if both else None,
-        **_alarm_rates(videos, truths, events),
+        **rates,
         "pattern_accuracy": float(np.mean(named)) if named else None,
         "frames": len(truth),
         "anomalous_frames": int(truth.sum()),
     }
 
 
-def _alarm_rates(
-    videos: Sequence[FrameScores], truths: Truths, events: Sequence[Event] | None
-) -> dict[str, float | None]:
-    if events is None:
-        return {"false_alarm_rate": None, "ranges_hit": None}
+def alarms_of(
+    videos: Sequence[FrameScores], events: Sequence[Event]
+) -> dict[str, Bool[np.ndarray, " _frames"]]:
+    """The frames that are inside an event."""
     alarms = {video.video: np.zeros(len(video.scores), bool) for video in videos}
     for event in events:
         alarms[event.video][event.start_frame - 1 : event.end_frame] = True
-    normal = np.concatenate([alarm[~truths[name]] for name, alarm in alarms.items()])
-    hits = [alarm[a:b].any() for name, alarm in alarms.items() for a, b in runs(truths[name])]
+    return alarms
+
+
+def alarm_rates(
+    alarms: Iterable[Bool[np.ndarray, " _frames"]], truths: Iterable[Bool[np.ndarray, " _frames"]]
+) -> dict[str, float | None]:
+    pairs = list(zip(alarms, truths, strict=True))
+    normal = np.concatenate([alarm[~truth] for alarm, truth in pairs])
+    hits = [alarm[a:b].any() for alarm, truth in pairs for a, b in runs(truth)]
     return {
         "false_alarm_rate": float(normal.mean()) if len(normal) else None,
         "ranges_hit": float(np.mean(hits)) if hits else None,

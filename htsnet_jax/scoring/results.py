@@ -27,6 +27,8 @@ class FrameScores:
     """x and y in the input's pixels."""
     centres: Int[np.ndarray, " segments"] | None = None
     """The index of each segment's middle frame; None where every frame is a segment."""
+    branches: Float[np.ndarray, "2 frames"] | None = None
+    """The logits of the similarity branch and of the temporal branch."""
     pattern: str | None = None
     """The kind of anomaly that the video as a whole shows, if it shows any."""
     other_camera: str | None = None

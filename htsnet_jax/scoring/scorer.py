@@ -94,6 +94,7 @@ class Scorer:
             expit(np.interp(clock, segments.times, segments.encoder)),
             None if peaks is None else peaks[nearest.astype(int)],
             centres,
+            np.stack([np.interp(clock, segments.times, branch) for branch in segments.branches]),
             other_camera=reader.other_camera,
             broken=reader.broken,
         )

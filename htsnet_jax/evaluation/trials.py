@@ -1,0 +1,69 @@
+"""What a table keeps of a finished job, so that gathering needs neither weights nor a device."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from htsnet_jax.errors import UserError
+from htsnet_jax.evaluation.metrics import alarms_of
+from htsnet_jax.evaluation.outcome import Outcome
+from htsnet_jax.files import whole_folder
+from htsnet_jax.run import Run
+
+
+class Frames(NamedTuple):
+    """One video."""
+
+    truth: Bool[np.ndarray, " frames"]
+    alarm: Bool[np.ndarray, " frames"]
+    score: Float[np.ndarray, " frames"]
+    encoder: Float[np.ndarray, " frames"]
+    similarity: Float[np.ndarray, " frames"]
+    temporal: Float[np.ndarray, " frames"]
+    segments: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    digest: str
+    """Of the job's settings."""
+    protocol: str
+    seconds: float
+    device: str
+    videos: dict[str, Frames]
+
+    @staticmethod
+    def of(digest: str, run: Run, outcome: Outcome) -> "Trial":
+        assert outcome.truths is not None and outcome.events is not None
+        alarms, videos = alarms_of(outcome.videos, outcome.events), {}
+        for v in outcome.videos:
+            assert v.encoder is not None and v.branches is not None and v.centres is not None
+            truth, (alike, near) = outcome.truths[v.video], v.branches
+            videos[v.video] = Frames(
+                truth, alarms[v.video], v.scores, v.encoder, alike, near, len(v.centres)
+            )
+        return Trial(digest, run.origin.protocol, *run.training_time(), videos)
+
+    def save(self, path: Path) -> None:
+        about = vars(self) | {"videos": list(self.videos)}
+        arrays = [array for frames in self.videos.values() for array in frames]
+        with whole_folder(path.parent) as folder:
+            np.savez_compressed(folder / path.name, *arrays, about=json.dumps(about))
+
+    @staticmethod
+    def load(path: Path) -> "Trial":
+        try:
+            with np.load(path) as stored:
+                about, count = json.loads(str(stored["about"])), len(Frames._fields)
+                videos = {
+                    name: Frames(*(stored[f"arr_{i * count + j}"][()] for j in range(count)))
+                    for i, name in enumerate(about.pop("videos"))
+                }
+        except (BadZipFile, EOFError, KeyError, ValueError):
+            raise UserError(f"{path} is damaged. Remove it, and it is made again.") from None
+        return Trial(**about, videos=videos)
