@@ -12,11 +12,40 @@ from htsnet_jax.config import CELL, Config
 BRANCHES = ("similarity", "temporal")
 
 
+def describe(pixels: Tensor) -> Tensor:
+    """Sums of slices, as in JAX; compiled, they are faster than PyTorch's pooling."""
+
+    def pool(x: Tensor, by: int) -> Tensor:
+        rows = sum(x[..., i::by, :] for i in range(by))
+        return sum(rows[..., i::by] for i in range(by)) / by**2
+
+    def blur(x: Tensor, pad: int) -> Tensor:
+        x = f.pad(x, (pad,) * 4, "replicate")
+        rows = x[..., 2:, :] + x[..., 1:-1, :] + x[..., :-2, :]
+        return (rows[..., 2:] + rows[..., 1:-1] + rows[..., :-2]) / 9
+
+    maps = [pool(pixels[:, pixels.shape[1] // 2, None], CELL) / 64 - 2]
+    for scale in (1, 2):
+        x = blur(pool(pixels, scale), 2)
+        both, dt = x[:, 1:] + x[:, :-1], (x[:, 1:] - x[:, :-1])[..., 1:-1, 1:-1]
+        dy = (both[..., 2:, 1:-1] - both[..., :-2, 1:-1]) / (4 * scale)
+        dx = (both[..., 1:-1, 2:] - both[..., 1:-1, :-2]) / (4 * scale)
+        products = dy * dy, dx * dx, dy * dx, dy * dt, dx * dt, dt * dt
+        yy, xx, yx, yt, xt, tt = (blur(pool(p, CELL // scale), 1) for p in products)
+        yy, xx = yy + 5, xx + 5
+        determinant = yy * xx - yx * yx
+        down, right = (yx * xt - xx * yt) / determinant, (yx * yt - yy * xt) / determinant
+        misfit = ((tt + down * yt + right * xt).clamp(min=0) / (yy + xx) + 1e-6).sqrt()
+        speed, texture = (down**2 + right**2 + 1e-6).sqrt(), ((yy + xx) / 5).log()
+        maps += [down, right, speed, 2 * misfit, texture.mean(1, keepdim=True) / 3]
+    return torch.cat(maps, dim=1)
+
+
 class Encoder(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         settings, width = config.encoder, config.encoder.width
-        stem = nn.Conv2d(config.footage.frames, width, CELL, CELL, bias=False)
+        stem = nn.Conv2d(1 + 2 * (4 * (config.footage.frames - 1) + 1), width, 1, bias=False)
         blocks = (nn.Conv2d(width, width, 3, padding=1, bias=False) for _ in range(settings.blocks))
         self.convs = nn.ModuleList([stem, *blocks])
         self.norms = nn.ModuleList(nn.BatchNorm2d(width, momentum=0.05) for _ in self.convs)
@@ -26,11 +55,7 @@ class Encoder(nn.Module):
         self.top_cells = settings.top_cells
 
     def forward(self, segments: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
-        x, half = segments.float(), segments.shape[1] // 2
-        middle = x[:, half : half + 1]
-        is_middle = (torch.arange(x.shape[1], device=x.device) == half)[:, None, None]
-        x = torch.where(is_middle, (middle - 128) / 64, (x - middle) / 32)
-        x = x.contiguous(memory_format=torch.channels_last)
+        x = describe(segments.float()).contiguous(memory_format=torch.channels_last)
         for i, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
             y = f.relu(norm(conv(x)))
             x = x + y if i else y
@@ -60,18 +85,19 @@ class Head(nn.Module):
         self.embed = nn.Linear(config.encoder.width, embedding)
         self.first = nn.ModuleList(nn.Linear(embedding, hidden, bias=False) for _ in BRANCHES)
         self.second = nn.ModuleList(nn.Linear(hidden, 1, bias=False) for _ in BRANCHES)
-        names = ("centre", "sharpness", "decay", *(f"{branch}_gain" for branch in BRANCHES))
+        names = ("centre", "sharpness", *(f"{branch}_gain" for branch in BRANCHES))
         self.scalars = nn.ParameterDict({name: nn.Parameter(torch.zeros(())) for name in names})
 
     def forward(self, logit: Tensor, feature: Tensor) -> Tensor:
         time = torch.arange(logit.shape[1], device=logit.device)
         distance = (time[:, None] - time).abs()
         unit = feature * (feature.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
-        products = 10 * self.scalars["sharpness"].exp() * unit @ unit.mT
+        products = 5 * self.scalars["sharpness"].exp() * unit @ unit.mT
         products = products.masked_fill(distance > self.reach, -1e30)
         alike = (products - products.amax(-1, keepdim=True)).exp()
-        near = (-self.scalars["decay"].exp() * distance).exp() * (distance <= self.reach)
-        x = (logit - self.scalars["centre"]) / 2.5
+        alike = alike * (-((logit[..., None] - logit[:, None]) / 2.5).square() / 2).exp()
+        near = (-0.3 * distance).exp() * (distance <= self.reach)
+        x = (logit - self.scalars["centre"]) / 1.25
         evidence = torch.stack([x * (1 + x**2).rsqrt(), torch.ones_like(x)], dim=-1)
         nodes, outputs = f.relu(self.embed(unit)), []
         for i, adjacency in enumerate((alike, near)):
@@ -148,7 +174,7 @@ def state_dict(variables: Any) -> dict[str, Tensor]:
     encoder, head = variables["params"]["encoder"], variables["params"]["head"]
     stem = encoder["Dense_0"]["kernel"].T
     found = {
-        "encoder.convs.0.weight": stem.reshape(len(stem), -1, CELL, CELL),
+        "encoder.convs.0.weight": stem[..., None, None],
         "encoder.places": encoder["places"],
         "head.embed.weight": head["Dense_0"]["kernel"].T,
         "head.embed.bias": head["Dense_0"]["bias"],

@@ -62,7 +62,7 @@ class Graph:
 
     window: int = 64
     """Segments in one graph. Longer videos are scored in overlapping windows."""
-    reach: int | None = 5
+    reach: int | None = 7
     """Edges join segments at most this far apart; null makes both graphs complete."""
     embedding: tuple[int, ...] = (16,)
     """Widths of the layers between the encoder's features and the graphs."""
@@ -91,6 +91,8 @@ class Mix:
     rolling: int = 1
     lying: int = 1
     blob: int = 2
+    towing: int = 1
+    riding: int = 1
     crossing: int = 1
 
 
@@ -108,6 +110,10 @@ class Training:
     """AdamW's decay, on matrices only."""
     synthesis: bool = True
     """Learn from made anomalies. Only the scene CNN can."""
+    crowded: float = 0.5
+    """The share of crops into which the movers of another moment are pasted, in front."""
+    backwards: float = 0.5
+    """The share of crops that are played backwards, which makes either direction normal."""
     mix: Mix = Mix()
 
 
@@ -278,6 +284,8 @@ _MAY_BE_ZERO = (
     "seed",
     "training.mix.",
     "training.weight_decay",
+    "training.crowded",
+    "training.backwards",
     "graph.dropout",
     "machine.save",
     "machine.process",
@@ -289,6 +297,8 @@ _MAY_BE_ZERO = (
     "weak.momentum",
 )
 _SHARES = (
+    "training.crowded",
+    "training.backwards",
     "alarm.quantile",
     "weak.top_share",
     "weak.trust",

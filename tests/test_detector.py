@@ -41,7 +41,7 @@ def test_padding_and_other_videos_change_no_score(graph):
 
 
 def test_windows_give_the_scores_of_one_graph():
-    small, large = Detector(tiny({"graph.window": 32})), Detector(tiny({"graph.window": 128}))
+    small, large = Detector(tiny({"graph.window": 48})), Detector(tiny({"graph.window": 128}))
     variables, video = shaken(small), noise(100)
     whole = jax.jit(large.score)(variables, video)
     np.testing.assert_allclose(jax.jit(small.score)(variables, video), whole, atol=1e-5)
@@ -50,11 +50,11 @@ def test_windows_give_the_scores_of_one_graph():
 def test_a_crop_has_the_heat_of_its_place_in_the_frame():
     detector = Detector(tiny())
     variables = shaken(detector)
-    frame = jnp.asarray(np.random.default_rng(0).integers(0, 255, (1, 5, 48, 64)))
-    places = places_of(jnp.array([[8, 20]]), (32, 32), (48, 64))
-    crop = detector.encode(variables, frame[..., 8:40, 20:52], places).heat
+    frame = jnp.asarray(np.random.default_rng(0).integers(0, 255, (1, 5, 100, 120)))
+    places = places_of(jnp.array([[8, 20]]), (48, 48), (100, 120))
+    crop = detector.encode(variables, frame[..., 8:56, 20:68], places).heat
     whole = detector.encode(variables, frame).heat
-    np.testing.assert_allclose(crop[0, 2:-2, 2:-2], whole[0, 4:8, 7:11], atol=1e-3)
+    np.testing.assert_allclose(crop[0, 4:-4, 4:-4], whole[0, 6:10, 9:13], atol=1e-3)
 
 
 def test_load_gives_the_commands_scores_under_jit_vmap_and_grad(trained, scene):

@@ -82,8 +82,16 @@ def test_an_untrained_anchored_head_is_plain_propagation():
     inputs = jnp.asarray(logit), jnp.asarray(x), jnp.ones(12, bool)
     output, _ = GraphHead(Graph(reach=3)).init_with_output(jax.random.key(0), *inputs)
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
-    evidence = np.sin(np.arctan(logit / 2.5))
-    expected = [5 * a @ a @ evidence / (a @ a).sum(1) for a in dense_adjacencies(unit * 10**0.5, 3)]
+    evidence, distance = (
+        np.sin(np.arctan(logit / 1.25)),
+        abs(np.arange(12)[:, None] - np.arange(12)),
+    )
+    alike = np.exp(5 * (unit @ unit.T - 1) - (logit[:, None] - logit) ** 2 / 12.5)
+    expected = []
+    for weights in (alike, np.exp(-0.3 * distance)):
+        looped = weights * (distance <= 3) + np.eye(12)
+        a = looped / np.sqrt(np.outer(looped.sum(1), looped.sum(1)))
+        expected.append(5 * a @ a @ evidence / (a @ a).sum(1))
     np.testing.assert_allclose(output, expected, atol=1e-4)
 
 

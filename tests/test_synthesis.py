@@ -65,7 +65,11 @@ def test_no_crop_shows_held_out_footage_or_spans_two_videos(drawn):
     )
     assert len(held) > 0
     assert not np.isin(plan.rows, held).any()
-    for rows in (plan.rows[:, :5], plan.rows[:, 5:11]):
+    for rows in (
+        plan.rows[:, :5],
+        plan.rows[:, [*range(5, 10), 15]],
+        plan.rows[:, [*range(10, 15), 16]],
+    ):
         assert not np.ptp(np.searchsorted(starts, rows, "right"), axis=1).any()
 
 

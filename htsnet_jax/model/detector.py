@@ -29,7 +29,8 @@ class Detector:
 
     @property
     def encoder(self) -> nn.Module:
-        return (Projection if self.width else SceneEncoder)(self.config.encoder)
+        settings = self.config.encoder
+        return Projection(settings) if self.width else SceneEncoder(settings, self.classes > 0)
 
     @property
     def head(self) -> GraphHead:

@@ -1,4 +1,4 @@
-"""The CNN: a segment's frames to a logit for each cell, and from those to one for the segment."""
+"""The CNN: a segment's motion to a logit for each cell, and from those to one for the segment."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,9 @@ from jaxtyping import Array, Float, Real
 
 from htsnet_jax import config
 from htsnet_jax.config import CELL
+from htsnet_jax.model import motion
+
+LOOKS = "looks"
 
 
 class Places(NamedTuple):
@@ -43,6 +46,8 @@ class SceneEncoder(nn.Module):
     """
 
     settings: config.Encoder
+    looks: bool = False
+    """Also see the middle frame's pixels, through weights that are zero until there are labels."""
 
     @nn.compact
     def __call__(
@@ -61,7 +66,12 @@ class SceneEncoder(nn.Module):
                 nn.BatchNorm(use_running_average=not train, momentum=0.95, dtype=dtype)(x)
             )
 
-        x = activate(nn.Dense(channels, use_bias=False, dtype=dtype)(_cells(segments)))
+        x = nn.Dense(channels, use_bias=False, dtype=dtype)(motion.describe(segments))
+        if self.looks:
+            zeros = nn.initializers.zeros
+            layer = nn.Dense(channels, False, dtype, kernel_init=zeros, name=LOOKS)
+            x += layer(_pixels(segments[:, segments.shape[1] // 2]))
+        x = activate(x)
         for _ in range(self.settings.blocks):
             x = x + activate(nn.Conv(channels, (3, 3), use_bias=False, dtype=dtype)(x))
         trunk, place = x, self._place(places).astype(dtype)
@@ -92,23 +102,9 @@ class SceneEncoder(nn.Module):
         return jnp.concatenate([learned, 4 * jnp.stack(grid, axis=-1) - 2], axis=-1)
 
 
-def _cells(segments: Real[Array, "n frames height width"]) -> Float[Array, "n rows columns inputs"]:
-    """Each cell's pixels in the middle frame, and the other frames' differences from them.
-
-    Pixels beyond the last whole cell are dropped: padding would look like nothing in training.
-    """
-    count, frames, height, width = segments.shape
-    rows, columns = height // CELL, width // CELL
-    x = segments[:, :, : rows * CELL, : columns * CELL]
-    x = x.reshape(count, frames, rows, CELL, columns, CELL)
-    if x.dtype == jnp.uint8:
-        # A cell's row of four bytes moves as one word, which makes the transpose far cheaper.
-        words = jax.lax.bitcast_convert_type(x, jnp.uint32).transpose(0, 2, 4, 1, 3)
-        x = jax.lax.bitcast_convert_type(jax.lax.optimization_barrier(words), jnp.uint8)
-    else:
-        x = x.transpose(0, 2, 4, 1, 3, 5)
-    x = x.reshape(count, rows, columns, frames, CELL * CELL).astype(jnp.float32)
-    middle = x[..., frames // 2, None, :]
-    is_middle = (jnp.arange(frames) == frames // 2)[:, None]
-    x = jnp.where(is_middle, (middle - 128) / 64, (x - middle) / 32)
-    return x.reshape(count, rows, columns, -1)
+def _pixels(frames: Real[Array, "n height width"]) -> Float[Array, "n rows columns pixels"]:
+    """Each cell's pixels, less their mean."""
+    count, rows, columns = len(frames), frames.shape[1] // CELL, frames.shape[2] // CELL
+    x = frames[:, : rows * CELL, : columns * CELL].reshape(count, rows, CELL, columns, CELL)
+    x = x.swapaxes(2, 3).reshape(count, rows, columns, -1).astype(jnp.float32)
+    return (x - x.mean(axis=-1, keepdims=True)) / 8

@@ -43,7 +43,7 @@ def similarity(features: Float[Array, "nodes d"], edges: Edges) -> Float[Array, 
     return jnp.exp(products - products.max(axis=1, keepdims=True)) * edges.live
 
 
-def temporal(edges: Edges, decay: Float[Array, ""] | float = 1.0) -> Float[Array, "nodes k"]:
+def temporal(edges: Edges, decay: float = 1.0) -> Float[Array, "nodes k"]:
     """Eq. 2: exp(-|i - j|), with a factor in the exponent."""
     distance = np.abs(edges.senders - np.arange(len(edges.senders))[:, None])
     return jnp.exp(-decay * jnp.asarray(distance, jnp.float32)) * edges.live

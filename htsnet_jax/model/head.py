@@ -14,8 +14,13 @@ from htsnet_jax import config
 from htsnet_jax.model import graphs
 
 _MAX_CORRECTION = 0.25
-_SQUASH = 2.5
-"""The logit at which squashing sets in. Learned, it grows too wide: made events end cleanly."""
+# Made events are plainer and end more cleanly than real ones, so learning would set these badly.
+_SQUASH = 1.25
+"""The logit at which squashing sets in."""
+_DECAY = 0.3
+"""The factor in the exponent of eq. 2."""
+_LEVEL = 2.5
+"""Segments whose logits differ by much more than this are not alike, whatever their features."""
 
 
 class GraphHead(nn.Module):
@@ -35,8 +40,9 @@ class GraphHead(nn.Module):
         if self.settings.anchored:
             feature = feature * jax.lax.rsqrt((feature**2).sum(axis=1, keepdims=True) + 1e-6)
             evidence = self._evidence(logit)
-            alike = graphs.similarity(feature * jnp.sqrt(self._positive("sharpness", 10.0)), edges)
-            near = graphs.temporal(edges, self._positive("decay", 1.0))
+            alike = graphs.similarity(feature * jnp.sqrt(self._positive("sharpness", 5.0)), edges)
+            alike *= jnp.exp(-(((logit[:, None] - logit[edges.senders]) / _LEVEL) ** 2) / 2)
+            near = graphs.temporal(edges, _DECAY)
         else:
             alike, near = graphs.similarity(feature, edges), graphs.temporal(edges)
 

@@ -24,7 +24,9 @@ class Kind(NamedTuple):
     lying: Any = False
     """Its rows and columns are swapped."""
     blob: Any = False
-    """A random shape and texture takes its place."""
+    """A random shape and texture moves along with it."""
+    hidden: Any = False
+    """Only the blob is shown, at the mover's size."""
     crossing: Any = False
     """Its course turns by a right angle."""
     push: Any = (1.0, 1.0)
@@ -48,7 +50,9 @@ KINDS = {
     "wide": Kind(size=(0.5, 0.9), widen=(1.9, 3.3)),
     "rolling": Kind(frozen=True, size=(0.55, 1.0), widen=(1.7, 3.2), push=(0.7, 2.0)),
     "lying": Kind(frozen=True, lying=True, push=(0.7, 2.0)),
-    "blob": Kind(frozen=True, blob=True, push=(0.7, 3.0)),
+    "blob": Kind(frozen=True, blob=True, hidden=True, push=(0.7, 3.0)),
+    "towing": Kind(blob=True),
+    "riding": Kind(frozen=True, blob=True, push=(1.2, 3.0)),
     "crossing": Kind(crossing=True, push=(1.0, 2.0)),
 }
 

@@ -4,6 +4,7 @@ The choice depends on the seed, the step and the crop's slot alone, never on the
 """
 
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import jax
@@ -21,7 +22,11 @@ _PASTE_JITTER = 4
 
 
 class Plan(NamedTuple):
-    """One crop. Its patches are the stage's frames, the mover's frames, a background, a texture."""
+    """One crop.
+
+    Its patches are the frames of the stage, of the mover and of the passers-by; then the mover's
+    background, the passers' background, and a texture.
+    """
 
     kind: Kind
     rows: Int[Array, "*n patches"]
@@ -32,6 +37,8 @@ class Plan(NamedTuple):
     target: Float[Array, "*n 2"]
     """Where it goes in the stage's patches."""
     hurry: Int[Array, "*n"]
+    crowded: Bool[Array, "*n"]
+    backwards: Bool[Array, "*n"]
 
 
 def crop_side(config: Config, size: Size) -> int:
@@ -45,7 +52,7 @@ def plan_batch(key: Array, step: Array, catalogue: Catalogue, config: Config, si
     kinds = jax.tree.map(lambda column: jnp.asarray(column)[slots], cards)
     draws = jax.random.uniform(key, (batch, 10))
     # A float32 has too few digits to reach every mover of a long recording.
-    picks = jax.random.bits(jax.random.fold_in(key, 1), (batch, 2))
+    picks = jax.random.bits(jax.random.fold_in(key, 1), (batch, 3))
     return jax.vmap(partial(_plan, catalogue, config, size))(kinds, draws, picks)
 
 
@@ -57,8 +64,8 @@ def _plan(
     movers, whole = jax.tree.map(jnp.asarray, catalogue)
     anyone = (pick % len(movers.row)).astype(jnp.int32)
     chosen = jnp.where(kind.pasted, whole[pick[0] % len(whole)], anyone[0])
-    mover = jax.tree.map(lambda column: column[chosen], movers)
-    other = jax.tree.map(lambda column: column[anyone[1]], movers)
+    mover = jax.tree.map(itemgetter(chosen), movers)
+    other, passer = (jax.tree.map(itemgetter(anyone[i]), movers) for i in (1, 2))
 
     def ticks(of: Array, first: Array, last: Array, hurry: Array | int) -> Array:
         reach = frames // 2 * hurry
@@ -76,26 +83,30 @@ def _plan(
     target = jnp.where(kind.anywhere, u[1:3] * frame, nearby)
     stage_corner, own_corner = corner(target + (u[3:5] - 0.5) * side / 2), corner(mover.centre)
     texture_corner = corner(jnp.where(u[5] < 0.5, u[6:8] * frame, other.centre))
+    passing = ticks(passer.row, passer.first, passer.last, 1)
+    stills = jnp.stack([mover.background, passer.background, other.row])
+    corners = [corner for corner in (stage_corner, own_corner, stage_corner) for _ in range(frames)]
     return Plan(
         kind,
-        jnp.concatenate([stage, own, mover.background[None], other.row[None]]),
-        jnp.stack([stage_corner] * frames + [own_corner] * (frames + 1) + [texture_corner]),
+        jnp.concatenate([stage, own, passing, stills]),
+        jnp.stack([*corners, own_corner, stage_corner, texture_corner]),
         mover.centre - own_corner,
         mover.radii,
         target - stage_corner,
         hurry,
+        u[8] < config.training.crowded,
+        u[9] < config.training.backwards,
     )
 
 
 def patches_used(plan: Plan) -> Bool[np.ndarray, "*n patches"]:
     """The others cannot affect the crop, so a reader may leave them blank."""
-    pasted, frozen, blob = (
-        np.asarray(x)[..., None] for x in (plan.kind.pasted, plan.kind.frozen, plan.kind.blob)
-    )
-    frames = plan.rows.shape[-1] // 2 - 1
+    kind = Kind(*(np.asarray(column)[..., None] for column in plan.kind))
+    frames, crowded = plan.rows.shape[-1] // 3 - 1, np.asarray(plan.crowded)[..., None]
     # The velocity comes from the three middle frames.
-    own = pasted & (~frozen | (abs(np.arange(frames) - frames // 2) <= 1))
-    return np.concatenate([np.ones_like(own), own, pasted & ~blob, blob], axis=-1)
+    own = kind.pasted & (~kind.frozen | (abs(np.arange(frames) - frames // 2) <= 1))
+    stills = kind.pasted & ~kind.hidden, crowded, kind.blob
+    return np.concatenate([np.ones_like(own), own, crowded.repeat(frames, -1), *stills], axis=-1)
 
 
 def cut(

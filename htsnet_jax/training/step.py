@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, Real, UInt8
 
 from htsnet_jax.model.crops import CROPS, crop_segments
 from htsnet_jax.model.detector import Detector, Variables
-from htsnet_jax.model.encoder import Places, places_of
+from htsnet_jax.model.encoder import LOOKS, Places, places_of
 from htsnet_jax.training import losses, sampling
 from htsnet_jax.training.clips import Clips, draw_clips
 from htsnet_jax.training.montage import splice
@@ -111,6 +111,8 @@ class EncoderStep:
 
         def loss(variables: Variables) -> tuple[Losses, Any]:
             parts: Losses = {}
+            if bags is None:
+                variables = _with_looks_fixed(variables)
             if made:
                 parts, stats = self._made_losses(keys[2:], variables, *made)
             if bags is not None:
@@ -165,6 +167,15 @@ class EncoderStep:
             return loss
         taught = optax.sigmoid_binary_cross_entropy(logits, state.labels["cleaned"][bags]).mean()
         return weak.trust * taught + (1 - weak.trust) * loss
+
+
+def _with_looks_fixed(variables: Variables) -> Variables:
+    """From made anomalies alone it would learn their looks, which real ones do not share."""
+    params = variables["params"]
+    encoder = {
+        k: jax.lax.stop_gradient(v) if k == LOOKS else v for k, v in params["encoder"].items()
+    }
+    return variables | {"params": params | {"encoder": encoder}}
 
 
 def _label_keys(key: Array) -> Array:

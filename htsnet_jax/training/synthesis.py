@@ -13,6 +13,8 @@ from htsnet_jax.training.sampling import Plan
 _SLOWEST_PUSH = 0.08
 """A mover that is pushed starts from at least this many of its half-heights a tick."""
 _LIGHT = 0.2
+_NOISE = 3
+"""The most noise that is added to a crop, as a standard deviation in grey levels."""
 
 
 class Crop(NamedTuple):
@@ -24,15 +26,29 @@ class Crop(NamedTuple):
 
 
 def synthesise(key: Array, plan: Plan, patches: UInt8[Array, "n patches side side"]) -> Crop:
-    return jax.vmap(_crop)(jax.random.uniform(key, (len(patches), 14)), plan, patches)
+    crops = jax.vmap(_crop)(jax.random.uniform(key, (len(patches), 14)), plan, patches)
+    return crops._replace(pixels=_filmed(jax.random.fold_in(key, 1), crops.pixels))
+
+
+def _filmed(
+    key: Array, pixels: Float[Array, "n frames side side"]
+) -> Float[Array, "n frames side side"]:
+    """Under other light, and with a sensor's noise."""
+    keys, (*rest, side) = jax.random.split(key), pixels.shape
+    gain, offset, level = jax.random.uniform(keys[0], (3, len(pixels), 1, 1, 1), minval=-1)
+    # A random word serves four pixels. Its bytes have a standard deviation of 74.
+    words = jax.random.bits(keys[1], (*rest, side // 4))
+    noise = (words.view(jnp.uint8) - 127.5) / 74 * _NOISE * abs(level)
+    return (pixels - 128) * jnp.exp(gain * _LIGHT) + 128 + offset * _LIGHT * 80 + noise
 
 
 def _crop(
     u: Float[Array, " draws"], plan: Plan, patches: UInt8[Array, "patches side side"]
 ) -> Crop:
-    frames, kind = len(patches) // 2 - 1, plan.kind
+    frames, kind = len(patches) // 3 - 1, plan.kind
     middle, pixels = frames // 2, patches.astype(jnp.float32)
-    stage, own, background, texture = pixels[:frames], pixels[frames:-2], pixels[-2], pixels[-1]
+    stage, own, passers = pixels[:-3].reshape(3, frames, *pixels.shape[1:])
+    background, passers_background, texture = pixels[-3:]
     time = (jnp.arange(frames) - middle)[:, None]
 
     velocity = lucas_kanade(own[middle - 1 : middle + 2], plan.origin, plan.radii)
@@ -41,9 +57,7 @@ def _crop(
     path = plan.origin + velocity * own_time
     # The velocity is an estimate, so the ellipse grows with the time from the middle frame.
     alpha = _cut_out(own, background, path, plan.radii * (1 + 0.08 * plan.hurry * abs(own_time)))
-    blob_alpha, blob = _blob(u[6:], texture, plan.origin, plan.radii[0])
-    alpha, own = jnp.where(kind.blob, blob_alpha, alpha), jnp.where(kind.blob, blob, own)
-    layers = jnp.stack([alpha, alpha * own]) * kind.pasted
+    layers = jnp.stack([alpha, alpha * own]) * (kind.pasted & ~kind.hidden)
     layers = jnp.where(kind.lying, layers.swapaxes(-1, -2), layers)
     path = jnp.where(kind.lying, path[:, ::-1], path)
 
@@ -52,19 +66,31 @@ def _crop(
     turned = jnp.array([course[1], -course[0]]) * jnp.where(u[0] < 0.5, 1, -1)
     course = jnp.where(kind.crossing, turned, course) * _between(kind.push, u[1])
     scale = _between(kind.size, u[2]) * jnp.array([1, _between(kind.widen, u[3])])
-    cover, paint = warp(layers, path, plan.target + course * time, scale)
-    result = stage * (1 - cover) + paint
+    track = plan.target + course * time
+    cover, paint = warp(layers, path, track, scale)
+
+    # Beside a mover that is shown, the blob is smaller and lies low, like a trolley or a bicycle.
+    shift = ~kind.hidden * plan.radii * jnp.array([0.25 + 0.55 * u[4], 2 * u[5] - 1])
+    height = plan.radii[0] * jnp.where(kind.hidden, 1, 0.62)
+    shape, shade = _blob(u[6:], texture, plan.origin + shift, height)
+    blob = jnp.broadcast_to(kind.blob * jnp.stack([shape, shape * shade])[:, None], layers.shape)
+    blob_cover, blob_paint = warp(blob, jnp.broadcast_to(plan.origin, track.shape), track, scale)
+    result = (stage * (1 - cover) + paint) * (1 - blob_cover) + blob_paint
+    cover += blob_cover * (1 - cover)
+    front = plan.crowded * jnp.clip(_contrast(passers, passers_background) / 12 - 1, 0, 1)
 
     change = abs(stage - stage[middle])
     moving = jnp.minimum(change[middle - 1], change[middle + 1]) > CHANGE
-    visible = cover[middle] * (abs(result[middle] - stage[middle]) > CHANGE / 2)
-    core = _pool(kind.anomalous * jnp.where(kind.pasted, visible, moving), CELL)
+    odd = jnp.where(kind.blob & ~kind.frozen, blob_cover, cover)
+    visible = odd[middle] * (abs(result[middle] - stage[middle]) > CHANGE / 2)
+    core = _pool(
+        kind.anomalous * jnp.where(kind.pasted, visible, moving) * (1 - front[middle]), CELL
+    )
     swept = jnp.where(kind.pasted, cover.max(axis=0), change.max(axis=0) > CHANGE)
     positive = core > jnp.maximum(0.08, 0.4 * core.max())
     negative = ~positive & (_pool(kind.anomalous * swept, CELL) < 0.03)
-
-    gain, offset = jnp.exp((2 * u[4] - 1) * _LIGHT), (2 * u[5] - 1) * _LIGHT * 80
-    return Crop((result - 128) * gain + 128 + offset, positive, negative)
+    result += front * (passers - result)
+    return Crop(jnp.where(plan.backwards, result[::-1], result), positive, negative)
 
 
 def lucas_kanade(
@@ -110,14 +136,20 @@ def _cut_out(
     path: Float[Array, "frames 2"],
     radii: Float[Array, "frames 2"],
 ) -> Float[Array, "frames side side"]:
-    """A soft mask of what differs from the background inside an ellipse, with pinholes filled."""
+    """A soft mask of what differs from the background inside an ellipse."""
+    distance = _ellipse(jnp.arange(frames.shape[-1]) + 0.5, path, radii)
+    inside = jnp.clip(4.5 - 3 * distance, 0, 1)
+    return jnp.clip(_contrast(frames, background) / 6 - 1, 0, 1) * inside
+
+
+def _contrast(
+    frames: Float[Array, "frames side side"], background: Float[Array, "side side"]
+) -> Float[Array, "frames side side"]:
+    """The difference from the background, with pinholes filled."""
     contrast = abs(frames - background)
     p = jnp.pad(contrast, ((0, 0), (1, 1), (1, 1)))
     around = (p[:, 2:, 1:-1] + p[:, :-2, 1:-1] + p[:, 1:-1, 2:] + p[:, 1:-1, :-2]) / 4
-    distance = _ellipse(jnp.arange(frames.shape[-1]) + 0.5, path, radii)
-    return jnp.clip(jnp.maximum(contrast, around) / 6 - 1, 0, 1) * jnp.clip(
-        4.5 - 3 * distance, 0, 1
-    )
+    return jnp.maximum(contrast, around)
 
 
 def _blob(

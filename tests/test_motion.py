@@ -1,0 +1,42 @@
+import jax
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from htsnet_jax.model.motion import describe, flow
+
+
+def drifting(velocity, frames=3, side=48):
+    texture = 128 + 400 * ndimage.gaussian_filter(
+        np.random.default_rng(0).normal(size=(side, side)), 3, mode="wrap"
+    )
+    shifts = np.arange(frames)[:, None] * velocity
+    return np.array([[ndimage.shift(texture, shift, mode="grid-wrap") for shift in shifts]], "f")
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_flow_finds_a_known_velocity(scale):
+    find = jax.jit(flow, static_argnums=1)
+    for velocity in ((0, 0), (0.5, 0), (-1, 1.5)):
+        down, right, misfit, _ = find(drifting(velocity), scale)
+        np.testing.assert_allclose([np.median(down), np.median(right)], velocity, atol=0.2)
+        assert np.median(misfit) < 0.01 + 0.5 * np.hypot(*velocity)
+
+
+def test_flow_is_the_damped_least_squares_fit_around_a_cell():
+    frames = np.random.default_rng(0).uniform(0, 255, (2, 32, 32)).astype("f")
+    first, second = ndimage.uniform_filter(frames, (1, 3, 3))
+    window = np.s_[8:20, 12:24]
+    slopes = np.stack([slope[window].ravel() for slope in np.gradient((first + second) / 2)], 1)
+    change = (second - first)[window].ravel()
+    expected = np.linalg.solve(slopes.T @ slopes + 5 * 144 * np.eye(2), -slopes.T @ change)
+    down, right, *_ = jax.jit(flow, static_argnums=1)(frames[None], 1)
+    np.testing.assert_allclose([down[0, 0, 3, 4], right[0, 0, 3, 4]], expected, atol=1e-4)
+
+
+def test_a_change_of_light_is_misfit_and_a_blank_picture_is_still():
+    lit = np.full((1, 3, 48, 48), 90, "f") + 30 * np.arange(3, dtype="f")[:, None, None]
+    down, right, misfit, _ = jax.jit(flow, static_argnums=1)(lit, 1)
+    assert abs(down).max() == abs(right).max() == 0
+    assert misfit.min() > 5
+    assert np.isfinite(jax.jit(describe)(np.zeros((1, 3, 18, 21), np.uint8))).all()
