@@ -101,6 +101,12 @@ class Run:
     def set_threshold(self, threshold: float, **method: Any) -> None:
         write_json(self.path / "threshold.json", {"threshold": threshold, **method})
 
+    def changes_to(self, config: Config) -> list[str]:
+        """How the run's recipe differs from that one, in words."""
+        old, new = recipe(self.config), recipe(config)
+        new |= {name: new[name] or old[name] for name in SETTLED}
+        return [f"{k} is {old[k]}, not {new[k]}" for k in new if old[k] != new[k]]
+
     def training_time(self) -> tuple[float, str]:
         """The seconds up to the last checkpoint, over all sittings, and the last one's devices."""
         if not (self.path / "time.json").exists():
@@ -206,9 +212,7 @@ def require_same_recipe(path: Path, config: Config) -> None:
     """Refuses a path that holds anything but a run with these settings."""
     if not (path / "run.json").exists():
         return _require_no_other_files(path)
-    old, new = recipe(Run.open(path).config), recipe(config)
-    new |= {name: new[name] or old[name] for name in SETTLED}
-    if changes := [f"{k} is {old[k]}, not {new[k]}" for k in new if old[k] != new[k]]:
+    if changes := Run.open(path).changes_to(config):
         raise UserError(
             f"{path} holds a run with other settings: {'; '.join(changes)}. "
             f"Resume it with --config {path / 'config.yaml'}, or choose another --out."

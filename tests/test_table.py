@@ -57,7 +57,7 @@ def test_the_interval_comes_from_whole_videos():
     assert interval([scored]) == pytest.approx(np.quantile(plain, [0.025, 0.975]), abs=0.012)
     longer = {name: (t.repeat(20), s.repeat(20)) for name, (t, s) in scored.items()}
     assert interval([longer]) == pytest.approx(interval([scored]))
-    assert interval([videos(0, 1)]) is None
+    assert interval([videos(0, 4)]) is None
 
 
 def test_rows_are_means_over_seeds_with_halves_in_natural_order():
@@ -156,6 +156,7 @@ def test_variants_are_layered_over_the_table_s_own_settings(tmp_path, scene):
         ("[{name: a, protocol: weak}]", "weak is not a protocol"),
         ("[{name: a, protocol: weak-6+4}]", "needs 7 anomalous"),
         ("[{name: a b}, {name: A-B}]", "too like"),
+        ("[{name: encoder alone}]", "too like"),
     ],
 )
 def test_mistakes_are_found_before_any_training(tmp_path, scene, variants, message):
@@ -185,7 +186,7 @@ def test_jobs_run_alone_are_skipped_and_collected(tmp_path, scene, trained, caps
 
     assert main([*command, "--collect"]) == 0
     assert read_csv(out / "table.csv")[0]["seeds"] == "1"
-    assert "lacks the results of job 1" in (out / "table.md").read_text("utf-8")
+    assert "have not finished: 1." in (out / "table.md").read_text("utf-8")
 
     second = (out / "runs/htsnet-seed1/eval/metrics.json").read_text()
     shutil.rmtree(out / "runs/htsnet-seed1")

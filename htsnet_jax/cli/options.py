@@ -83,6 +83,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_inputs(calibrate)
 
     table = command("table", "Run a config's seeds, folds and ablations, and write the AUC table.")
+    table.usage = "%(prog)s [--config FILE] --data DIR --out DIR [--job K | --collect | --list] ..."
     table.add_argument("--data", metavar="DIR", required=True, help="with labelled test videos")
     table.add_argument("--out", metavar="DIR", required=True, help="for the runs and the table")
     table.add_argument("--labels", metavar="PATH", help="default: the data's own")

@@ -16,7 +16,7 @@ from htsnet_jax.evaluation.trials import Trial
 from htsnet_jax.files import PARTIAL, whole_folder, write_json
 from htsnet_jax.report.charts import write_charts
 from htsnet_jax.report.table import notes_for, write_tables
-from htsnet_jax.run import Run, require_same_recipe
+from htsnet_jax.run import Run
 
 _RECORD, _FORMAT = "table.json", 1
 
@@ -87,7 +87,7 @@ def _gather(
     if published and not labelled.dataset.test[0].path.is_dir():
         notes.append(f"Ours are on a copy of {published.name} as video files, not on its release.")
     if missing := [str(i) for i, trial in enumerate(trials, start=1) if trial is None]:
-        notes.append(f"Incomplete: it lacks the results of job {', '.join(missing)}.")
+        notes.append(f"Incomplete: these jobs have not finished: {', '.join(missing)}.")
     with whole_folder(out) as folder:
         write_tables(folder, rows, notes)
         write_charts(folder, rows)
@@ -122,10 +122,13 @@ def _trial_file(out: Path, job: Job) -> Path:
 
 
 def _finished(out: Path, job: Job) -> Trial | None:
-    if not (path := _trial_file(out, job)).exists():
-        return None
-    if (trial := Trial.load(path)).digest != job.digest:
-        # The run, if it is still there, can say which setting differs.
-        require_same_recipe(out / "runs" / job.name, job.config)
-        raise UserError(f"{path} is of other settings or another protocol. Choose another --out.")
+    path, run = _trial_file(out, job), out / "runs" / job.name
+    trial = Trial.load(path) if path.exists() else None
+    changes = Run.open(run).changes_to(job.config) if (run / "run.json").exists() else []
+    if changes or (trial and trial.digest != job.digest):
+        raise UserError(
+            f"{out} holds {job.name} with other settings: "
+            f"{'; '.join(changes) or 'its protocol or recipe differs'}. "
+            "Restore them, make the new ones a variant with a new name, or choose another --out."
+        )
     return trial

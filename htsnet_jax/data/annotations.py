@@ -10,7 +10,7 @@ import numpy as np
 from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 
-from htsnet_jax.data.holdout import runs
+from htsnet_jax.data.flags import runs
 from htsnet_jax.data.labels import Labels, Range, Truth
 from htsnet_jax.data.sources import entries
 from htsnet_jax.data.tables import read_lines

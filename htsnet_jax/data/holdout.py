@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 
 _BLOCK_SEGMENTS = 24
 
@@ -27,8 +27,3 @@ def hold_out(
         stop = max(end - (ends[video] - lengths[video]), length)
         held[video][stop - length : stop] = True
     return held
-
-
-def runs(flags: Bool[np.ndarray, " n"]) -> Int[np.ndarray, "runs 2"]:
-    """The start and the stop (excluded) of each run of True."""
-    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)

@@ -9,6 +9,7 @@ Scored = Mapping[str, tuple[Bool[np.ndarray, " _frames"], Real[np.ndarray, " _fr
 """Each video's truth and scores."""
 
 _RESAMPLES = 2000
+_LEAST_VIDEOS = 5
 
 
 def resampled_auc(videos: Scored, copies: Real[np.ndarray, "n videos"]) -> Float[np.ndarray, " n"]:
@@ -29,9 +30,9 @@ def resampled_auc(videos: Scored, copies: Real[np.ndarray, "n videos"]) -> Float
 
 
 def interval(samples: Sequence[Scored]) -> tuple[float, float] | None:
-    """The middle 95% of the samples' mean AUC. One video has nothing to resample."""
+    """The middle 95% of the samples' mean AUC. Very few videos would make it look far too sure."""
     names = {name: i for i, name in enumerate(sorted({name for s in samples for name in s}))}
-    if (count := len(names)) < 2:
+    if (count := len(names)) < _LEAST_VIDEOS:
         return None
     copies = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
     each = [resampled_auc(videos, copies[:, [names[n] for n in videos]]) for videos in samples]

@@ -12,6 +12,13 @@ from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
 
 MAIN = "HTSNet"
+ABLATIONS = SIMILARITY, TEMPORAL, SMOOTHED, ENCODER = (
+    "Similarity branch alone",
+    "Temporal branch alone",
+    "Encoder with Gaussian smoothing",
+    "Encoder alone",
+)
+"""The rows that read MAIN's runs."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +47,12 @@ def plan_jobs(config: Config, clips: Mapping[str, Source]) -> list[Job]:
     """The config's own runs come first. A mistake in any variant is found before any training."""
     table, base = config.table, replace(config, table=Table())
     jobs: list[Job] = []
-    names: dict[str, str] = {}
+    names = {_slug(name): name for name in ABLATIONS}
     for variant in (Variant(MAIN, protocol=table.protocol, seeds=table.seeds), *table.variants):
         if (slug := _slug(variant.name)) in names:
             raise UserError(
-                f"table.variants: {variant.name!r} is too like {names[slug]!r}. Rename it."
+                f"table.variants: {variant.name!r} is too like the row {names[slug]!r}. "
+                "Rename it, so that its letters or digits differ."
             )
         names[slug] = variant.name
         try:
@@ -58,7 +66,10 @@ def _jobs_of(
     variant: Variant, base: Config, protocol: str | None, clips: Mapping[str, Source]
 ) -> list[Job]:
     if protocol not in (None, *splits.PROTOCOLS):
-        raise UserError(f"{protocol} is not a protocol ({', '.join(splits.PROTOCOLS)}).")
+        raise UserError(
+            f"{protocol} is not a protocol ({', '.join(splits.PROTOCOLS)}). "
+            "Leave it out to train on the data as it is laid out."
+        )
     config = replace(load_config(variant.config, variant.settings, base), table=Table())
     if (config.fps, config.part) != (base.fps, base.part):
         raise UserError("fps and part belong to the data, so a variant cannot change them.")

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Real
 from sklearn import metrics
 
-from htsnet_jax.data.holdout import runs
+from htsnet_jax.data.flags import runs
 from htsnet_jax.scoring.results import Event, FrameScores
 
 Truths = Mapping[str, Bool[np.ndarray, " _frames"]]

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_curve
 from htsnet_jax.data.sources import natural_key
 from htsnet_jax.evaluation import metrics
 from htsnet_jax.evaluation.bootstrap import Scored, interval
-from htsnet_jax.evaluation.jobs import MAIN, Job
+from htsnet_jax.evaluation.jobs import ENCODER, MAIN, SIMILARITY, SMOOTHED, TEMPORAL, Job
 from htsnet_jax.evaluation.published import Published
 from htsnet_jax.evaluation.trials import Frames, Trial
 
@@ -104,10 +104,10 @@ def _rows_of(method: str, groups: list[list[Trial]], seeds: int, halves: bool) -
         return [whole]
     return [
         whole,
-        row("Similarity branch alone", lambda video: video.similarity),
-        row("Temporal branch alone", lambda video: video.temporal),
-        row("Encoder with Gaussian smoothing", *_best_smoothing(samples)),
-        row("Encoder alone", lambda video: video.encoder),
+        row(SIMILARITY, lambda video: video.similarity),
+        row(TEMPORAL, lambda video: video.temporal),
+        row(SMOOTHED, *_best_smoothing(samples)),
+        row(ENCODER, lambda video: video.encoder),
     ]
 
 
@@ -126,8 +126,9 @@ def _best_smoothing(samples: Sequence[Sample]) -> tuple[Reading, str]:
         key=lambda way: _mean([_auc(_scored(s, smoothing(*way))) for s in samples]) or 0,
     )
     return smoothing(width, of_logits), (
-        f"The smoothing is the best of {2 * len(_WIDTHS)} on these same videos, which favours it: "
-        f"sigma {width:g} in segments, on {'logits' if of_logits else 'probabilities'}."
+        f"The Gaussian smooths {'logits' if of_logits else 'probabilities'} with a deviation of "
+        f"{width:g} segments. That is the best of {len(_WIDTHS)} widths, on logits or "
+        "probabilities, for these same videos, which favours it."
     )
 
 

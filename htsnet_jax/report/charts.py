@@ -30,12 +30,13 @@ def _figures(row: Row) -> str:
 
 
 def _name(row: Row) -> str:
-    return f"{row.method} ({row.protocol})" if row.source == MEASURED else row.method
+    seeds = f"{row.seeds} seed{'s' * (row.seeds != 1)}"
+    return f"{row.method} ({row.protocol}, {seeds})" if row.source == MEASURED else row.method
 
 
 def _bars(rows: Sequence[Row]) -> Figure:
     rows = sorted(rows, key=lambda row: row.auc_mean)
-    figure = Figure((9, 1.4 + 0.24 * len(rows)), layout="constrained")
+    figure = Figure((10, 1.4 + 0.24 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for source, style in _STYLES.items():
         if own := {y: 100 * row.auc_mean for y, row in enumerate(rows) if row.source == source}:

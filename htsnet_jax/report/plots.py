@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from sklearn import metrics
 
-from htsnet_jax.data.holdout import runs
+from htsnet_jax.data.flags import runs
 
 _POINTS = 300
 _BANDS = 500

@@ -30,9 +30,15 @@ def notes_for(rows: Sequence[Row], published: Published | None) -> list[str]:
     notes = [
         "AUC is in percent, over all test frames pooled, with scores as they are. It is the mean "
         "± the standard deviation over seeds (and draws). The interval is from resampling whole "
-        "videos. Training is the time of one run, with compiling and without decoding.",
+        "videos, and leaves out that spread, so a row of one seed is less sure than it looks. "
+        "Training is the time of one run, with compiling and without decoding.",
         *(row.note for row in ours if row.note),
     ]
+    if _has_normal_videos(rows):
+        notes.append(
+            "Some test videos are normal. The video oracle is the AUC of knowing only which; "
+            "the column before it is the AUC within the others."
+        )
     if published is None:
         return notes
     if published.tuned_on_odd:
@@ -69,8 +75,7 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
     def between(row: Row) -> str:
         return "-".join(f"{100 * x:.1f}" for x in (row.auc_low, row.auc_high) if x is not None)
 
-    # Normal test videos let a model score well without finding anything in time.
-    easy = any((row.auc_video_oracle or 0) > 0.5 for row in rows)
+    easy = _has_normal_videos(rows)
     columns: dict[str, Callable[[Row], str]] = {
         "Method": lambda row: " ".join(row.method.split()),
         "Protocol": lambda row: row.protocol,
@@ -79,7 +84,7 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
         "95% interval": between,
         "Odd": lambda row: percent(row.auc_odd),
         "Even": lambda row: percent(row.auc_even),
-        "Anomalous videos": lambda row: percent(row.auc_anomalous_videos) * easy,
+        "In anomalous videos": lambda row: percent(row.auc_anomalous_videos) * easy,
         "Video oracle": lambda row: percent(row.auc_video_oracle) * easy,
         "Seeds": lambda row: str(row.seeds or ""),
         "Training": lambda row: f"{row.train_seconds:.0f} s, {row.device}" if row.device else "",
@@ -94,6 +99,11 @@ def write_tables(folder: Path, rows: Sequence[Row], notes: Sequence[str]) -> Non
     header, *body = cells(rows)
     (folder / "table.md").write_text(_markdown(header, body, notes), encoding="utf-8")
     (folder / "table.tex").write_text(_latex(header, body, notes), encoding="utf-8")
+
+
+def _has_normal_videos(rows: Sequence[Row]) -> bool:
+    """They let a model score well without finding anything in time."""
+    return any((row.auc_video_oracle or 0) > 0.5 for row in rows)
 
 
 def _markdown(header: list[str], body: list[list[str]], notes: Sequence[str]) -> str:

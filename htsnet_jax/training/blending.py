@@ -16,20 +16,24 @@ from htsnet_jax.model.detector import Variables
 from htsnet_jax.run import Run
 from htsnet_jax.scoring.scorer import Scorer
 from htsnet_jax.training.material import Material
-from htsnet_jax.training.state import Phase
+from htsnet_jax.training.step import EncoderStep
 
 _MAX_LOSS = 0.1
+_NOVEL_WEIGHT = 4.0
 
 
-def teaching(
-    run: Run, material: Material, phase: Phase, one_class: Variables
-) -> tuple[Phase, float]:
-    """A classifier phase, and the share of each video that gets the video's label."""
+def teaching(run: Run, material: Material, step: EncoderStep, one_class: Variables) -> EncoderStep:
+    """A classifier phase's step, made to teach harder if the labelled anomalies are new."""
     weak, full_rate = run.config.weak, run.config.training.learning_rate
     if not one_class or recall(run, material, jax.device_get(one_class)) >= weak.novel_below:
-        return phase, weak.top_share
+        return replace(step, top_share=weak.top_share)
     assert full_rate
-    return replace(phase, learning_rate=full_rate), min(1.0, 2 * weak.top_share)
+    return replace(
+        step,
+        phase=replace(step.phase, learning_rate=full_rate),
+        top_share=min(1.0, 2 * weak.top_share),
+        label_weight=_NOVEL_WEIGHT,
+    )
 
 
 def blended(run: Run, material: Material, tuned: Variables, one_class: Variables) -> Variables:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jaxtyping import Bool
 
-from htsnet_jax.data.holdout import runs
+from htsnet_jax.data.flags import runs
 from htsnet_jax.data.store import Stored
 from htsnet_jax.model.detector import Variables
 from htsnet_jax.run import Run

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from htsnet_jax.data.holdout import runs
+from htsnet_jax.data.flags import runs
 from htsnet_jax.data.store import Stored
 from htsnet_jax.errors import UserError
 from htsnet_jax.training.reel import first_rows

@@ -106,8 +106,9 @@ class _Trainer:
         self._survey = None
         clips = material.clips if phase.name == "classifier" else None
         cleaned = clips is not None and phase is not self.first_classifier
-        phase, share = teaching(self.run, material, phase, state.one_class) if clips else (phase, 1)
-        step = EncoderStep(detector, devices, phase, material.videos[0].size, cleaned, share)
+        step = EncoderStep(detector, devices, phase, material.videos[0].size, cleaned)
+        if clips:
+            step = teaching(self.run, material, step, state.one_class)
         return feed(step, Tables(material.catalogue, clips), material.videos)
 
     def _close(self, phase: Phase, state: State) -> State:

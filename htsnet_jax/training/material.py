@@ -12,7 +12,8 @@ from jaxtyping import Bool
 from htsnet_jax import hosts
 from htsnet_jax.config import Config
 from htsnet_jax.data.features import read_features
-from htsnet_jax.data.holdout import hold_out, runs
+from htsnet_jax.data.flags import runs
+from htsnet_jax.data.holdout import hold_out
 from htsnet_jax.data.pretrained import read_weights
 from htsnet_jax.data.segments import Segment, segments_of
 from htsnet_jax.data.sources import Source

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int, Shaped
 
 from htsnet_jax.data import movers
-from htsnet_jax.data.holdout import runs
+from htsnet_jax.data.flags import runs
 from htsnet_jax.data.store import Stored
 from htsnet_jax.errors import UserError
 

@@ -58,6 +58,8 @@ class EncoderStep:
     """Whether segments have their cleaned labels, or their video's."""
     top_share: float = 1.0
     """The highest share of a video's segments that is labelled as the video is."""
+    label_weight: float = 1.0
+    """Of the labels' loss against that of the made anomalies."""
 
     def __call__(
         self, state: State, tables: Tables, footage: Real[Array, "rows height width"] | Stream
@@ -121,7 +123,8 @@ class EncoderStep:
                     encoding = detector.encode(variables, *views)
                 else:
                     encoding, stats = detector.encode_training(variables, *views, weak_keys[2])
-                parts["labels"] = self._label_loss(encoding.logit.reshape(bags.shape), bags, state)
+                logits = encoding.logit.reshape(bags.shape)
+                parts["labels"] = self.label_weight * self._label_loss(logits, bags, state)
             return parts, stats
 
         learning = ("encoder", "head") if bags is None else ("encoder",)
