@@ -10,11 +10,12 @@ from tests.helpers import read_csv, tiny
 
 def test_labels_teach_an_anomaly_that_one_class_training_misses(trained, tmp_path):
     data = tmp_path / "data"
-    write_scene(data, 24, ["vest"] * 6, frames=60, taught=["vest"] * 24)
-    settings = {"steps": 100, "weak.rounds": 1, "weak.classifier_steps": 1200}
+    # In short clips, the vest's sudden coming and going would be all that the labels teach.
+    write_scene(data, 24, ["vest"] * 6, frames=150, taught=["vest"] * 24)
+    settings = {"steps": 100, "weak.rounds": 1, "weak.classifier_steps": 1000}
     weak = htsnet_jax.train(tiny(settings), data, tmp_path / "run")
     alone = htsnet_jax.evaluate(trained, data, out=tmp_path / "alone", fps=10, report=False)
-    assert weak.metrics["auc"] > max(0.8, alone.metrics["auc"] + 0.1)
+    assert weak.metrics["auc"] > max(0.85, alone.metrics["auc"] + 0.1)
 
 
 def test_the_papers_recipe_runs_a_fold_and_scores_only_unseen_clips(scene, tmp_path):

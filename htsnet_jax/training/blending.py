@@ -19,7 +19,6 @@ from htsnet_jax.training.material import Material
 from htsnet_jax.training.step import EncoderStep
 
 _MAX_LOSS = 0.1
-_NOVEL_WEIGHT = 4.0
 
 
 def teaching(run: Run, material: Material, step: EncoderStep, one_class: Variables) -> EncoderStep:
@@ -32,7 +31,6 @@ def teaching(run: Run, material: Material, step: EncoderStep, one_class: Variabl
         step,
         phase=replace(step.phase, learning_rate=full_rate),
         top_share=min(1.0, 2 * weak.top_share),
-        label_weight=_NOVEL_WEIGHT,
     )
 
 

@@ -58,8 +58,6 @@ class EncoderStep:
     """Whether segments have their cleaned labels, or their video's."""
     top_share: float = 1.0
     """The highest share of a video's segments that is labelled as the video is."""
-    label_weight: float = 1.0
-    """Of the labels' loss against that of the made anomalies."""
 
     def __call__(
         self, state: State, tables: Tables, footage: Real[Array, "rows height width"] | Stream
@@ -124,7 +122,7 @@ class EncoderStep:
                 else:
                     encoding, stats = detector.encode_training(variables, *views, weak_keys[2])
                 logits = encoding.logit.reshape(bags.shape)
-                parts["labels"] = self.label_weight * self._label_loss(logits, bags, state)
+                parts["labels"] = self._label_loss(logits, bags, state)
             return parts, stats
 
         learning = ("encoder", "head") if bags is None else ("encoder",)
