@@ -13,7 +13,7 @@ BRANCHES = ("similarity", "temporal")
 
 
 def describe(pixels: Tensor) -> Tensor:
-    """Sums of slices, as in JAX; compiled, they are faster than PyTorch's pooling."""
+    """The same sums of slices as in JAX. PyTorch's own pooling has not been timed against them."""
 
     def pool(x: Tensor, by: int) -> Tensor:
         rows = sum(x[..., i::by, :] for i in range(by))

@@ -18,6 +18,13 @@ def _beside(path: Path) -> Path:
     return path.with_name(PARTIAL + uuid.uuid4().hex[:12])
 
 
+def is_vacant(path: Path) -> bool:
+    """Absent, or a folder that holds nothing but unfinished writes."""
+    return not path.exists() or (
+        path.is_dir() and all(p.name.startswith(PARTIAL) for p in path.iterdir())
+    )
+
+
 def write_text(path: Path, text: str) -> None:
     partial = _beside(path)
     try:

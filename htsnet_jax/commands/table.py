@@ -13,7 +13,7 @@ from htsnet_jax.evaluation.jobs import Job, plan_jobs
 from htsnet_jax.evaluation.published import find_published
 from htsnet_jax.evaluation.rows import Row, measured_rows, published_rows
 from htsnet_jax.evaluation.trials import Trial
-from htsnet_jax.files import PARTIAL, whole_folder, write_json
+from htsnet_jax.files import is_vacant, whole_folder, write_json
 from htsnet_jax.report.charts import write_charts
 from htsnet_jax.report.table import notes_for, write_tables
 from htsnet_jax.run import Run
@@ -102,9 +102,7 @@ def _require_free(out: Path, labelled: Labelled) -> dict[str, object]:
         "test": digest_of(labelled.dataset.test),
         "labels": labelled.labels_digest,
     }
-    if not out.exists() or (
-        out.is_dir() and all(p.name.startswith(PARTIAL) for p in out.iterdir())
-    ):
+    if is_vacant(out):
         return record
     try:
         stored = json.loads((out / _RECORD).read_bytes())

@@ -80,9 +80,12 @@ def published_rows(published: Published) -> list[Row]:
 def _rows_of(method: str, groups: list[list[Trial]], seeds: int, halves: bool) -> list[Row]:
     trials = [trial for group in groups for trial in group]
     samples = [{k: v for trial in group for k, v in trial.videos.items()} for group in groups]
-    common = Row(method, trials[0].protocol, MEASURED, np.nan, seeds=seeds)
-    common = replace(
-        common,
+    common = Row(
+        method,
+        trials[0].protocol,
+        MEASURED,
+        np.nan,
+        seeds=seeds,
         train_seconds=float(np.mean([trial.seconds for trial in trials])),
         device=", ".join(sorted({trial.device for trial in trials})),
     )

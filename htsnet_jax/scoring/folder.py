@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from htsnet_jax.errors import UserError
-from htsnet_jax.files import PARTIAL, whole_folder, write_json
+from htsnet_jax.files import is_vacant, whole_folder, write_json
 
 _RECORD = "provenance.json"
 
@@ -27,9 +27,7 @@ def require_free(out: Path, new: Provenance) -> list[str]:
 
     Returns the names of the files that would give way.
     """
-    if not out.exists() or (
-        out.is_dir() and all(p.name.startswith(PARTIAL) for p in out.iterdir())
-    ):
+    if is_vacant(out):
         return []
     try:
         old = json.loads((out / _RECORD).read_bytes())
