@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/htsnet train --out runs/demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

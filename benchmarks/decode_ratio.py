@@ -11,19 +11,15 @@ from pathlib import Path
 
 import av
 
-from htsnet_jax.commands import batch
-from htsnet_jax.data.sources import find_inputs
-from htsnet_jax.evaluation.outcome import Outcome
-from htsnet_jax.run import Run
-from htsnet_jax.scoring.folder import Provenance
-from htsnet_jax.scoring.scorer import Scorer
+from htsnet_jax.commands.batch import Batch
+from htsnet_jax.runs.folder import RunFolder
+from htsnet_jax.video.sources import find_inputs
 
 ROUNDS = 5
 
 
 def main(path: str, folder: str) -> None:
-    run, sources = Run.open(path), find_inputs([Path(folder)], None)
-    scorer, threshold = Scorer(run), run.threshold()
+    model, sources = RunFolder.open(path).model(), find_inputs([Path(folder)], None)
 
     def decode() -> int:
         count = 0
@@ -34,10 +30,9 @@ def main(path: str, folder: str) -> None:
 
     def score() -> int:
         with tempfile.TemporaryDirectory() as out:
-            provenance = Provenance("", batch.digests_of(sources))
-            videos, events, _ = batch.score_all(scorer, sources, threshold)
-            batch.write_outcome(Outcome(Path(out), videos, threshold, events), provenance, False)
-        return sum(len(video.scores) for video in videos)
+            batch = Batch(model, find_inputs([Path(folder)], None))
+            outcome = batch.write(batch.score(Path(out)), batch.provenance())
+        return sum(len(video.scores) for video in outcome.videos)
 
     score()
     rates: dict[str, list[float]] = {"decode": [], "score": []}

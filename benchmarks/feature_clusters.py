@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.preprocessing import scale
 
-from htsnet_jax.data.features import read_features
-from htsnet_jax.data.layout import find_dataset
+from htsnet_jax.datasets.layout import find_dataset
+from htsnet_jax.video.features import read_features
 
 CLUSTERS = 5
 

@@ -4,45 +4,45 @@ python benchmarks/pattern_sweep.py RUN
 """
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 
-from htsnet_jax.commands.datasets import open_dataset
-from htsnet_jax.data.sources import Source
-from htsnet_jax.run import Run
-from htsnet_jax.scoring.inputs import open_input
-from htsnet_jax.scoring.scorer import Scorer, SegmentScores
-from htsnet_jax.training.patterns import fit_patterns
+from htsnet_jax.commands.inputs import open_dataset
+from htsnet_jax.config import with_settings
+from htsnet_jax.runs.folder import RunFolder
+from htsnet_jax.scoring.events import kept_segments
+from htsnet_jax.scoring.stream import SegmentScores, score_segments
+from htsnet_jax.scoring.videos import classify_video
+from htsnet_jax.training.weak.patterns import fit_patterns
+from htsnet_jax.video.sources import Source
 
 THRESHOLDS = (0.0, 0.1, 0.5, 0.9, 0.98)
-LEAST = (1, 2, 4, 8)
+MIN_SEGMENTS = (1, 2, 4, 8)
 
 
 def main(path: str) -> None:
-    run = Run.open(path)
-    scorer, dataset = Scorer(run), open_dataset(run.origin.data, run.config)
+    run = RunFolder.open(path)
+    model, dataset = run.model(), open_dataset(run.tested_on.data, run.config)
 
     def scored(sources: list[Source]) -> tuple[list[SegmentScores], list[str]]:
         # Only the segments matter here, so any mapping of rows to frames will do.
-        chosen = [
-            Source(s.name, s.path, s.category, s.fps, s.crops, 1) for s in sources if s.anomalous
-        ]
-        return [scorer.score_segments(open_input(run, s)) for s in chosen], [
-            str(s.category) for s in chosen
-        ]
+        chosen = [replace(source, frames_per_row=1) for source in sources if source.anomalous]
+        videos = [score_segments(model, model.read(source)) for source in chosen]
+        return videos, [str(source.category) for source in chosen]
 
-    (train, taught), (test, truth) = scored(dataset.train), scored(dataset.test)
-    classes = [run.origin.classes.index(name) for name in taught]
-    print("| Threshold | " + " | ".join(f"K = {k}" for k in LEAST) + " |\n" + "|---" * 5 + "|")
+    (train, classes), (test, truth) = scored(dataset.train), scored(dataset.test)
+    print("| Threshold | " + " | ".join(f"K = {k}" for k in MIN_SEGMENTS) + " |")
+    print("|---" * (1 + len(MIN_SEGMENTS)) + "|")
     for threshold in THRESHOLDS:
         cells = []
-        for least in LEAST:
-            variables, missed = fit_patterns(
-                run.detector, scorer.variables, train, classes, threshold, least
-            )
-            namer = Scorer(run, variables)
-            names = [namer.name_video(video, threshold, least) for video in test]
-            cells.append(f"{np.mean(np.array(names) == truth):.3f} ({len(train) - len(missed)})")
+        for k in MIN_SEGMENTS:
+            config = with_settings(model.config, {"alarm.min_segments": k})
+            tried = replace(model, config=config, threshold=threshold)
+            tried = tried.with_variables(fit_patterns(tried, train, classes))
+            names = [classify_video(tried, video) for video in test]
+            used = sum(kept_segments(video.scores, threshold, k).any() for video in train)
+            cells.append(f"{np.mean(np.array(names) == truth):.3f} ({used})")
         print(f"| {threshold} | " + " | ".join(cells) + " |")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 
-from htsnet_jax.data.tables import read_table
+from htsnet_jax.csv_files import read_csv_rows
 
 NEAR_PIXELS = 8
 
@@ -17,7 +17,7 @@ NEAR_PIXELS = 8
 def main(data: Path, scores: Path) -> None:
     masks, near = dict(np.load(data / "masks.npz")), []
     columns = "video", "frame", "peak_x", "peak_y"
-    for row in read_table(scores, columns):
+    for row in read_csv_rows(scores, columns):
         if row.cells["video"] in masks:
             mask = masks[row.cells["video"]][row.whole_number("frame") - 1]
             peak = row.whole_number("peak_y"), row.whole_number("peak_x")

@@ -12,7 +12,7 @@ from htsnet_jax.config import CELL, Config
 BRANCHES = ("similarity", "temporal")
 
 
-def describe(pixels: Tensor) -> Tensor:
+def motion_features(pixels: Tensor) -> Tensor:
     """The same sums of slices as in JAX. PyTorch's own pooling has not been timed against them."""
 
     def pool(x: Tensor, by: int) -> Tensor:
@@ -35,9 +35,9 @@ def describe(pixels: Tensor) -> Tensor:
         yy, xx = yy + 5, xx + 5
         determinant = yy * xx - yx * yx
         down, right = (yx * xt - xx * yt) / determinant, (yx * yt - yy * xt) / determinant
-        misfit = ((tt + down * yt + right * xt).clamp(min=0) / (yy + xx) + 1e-6).sqrt()
+        residual = ((tt + down * yt + right * xt).clamp(min=0) / (yy + xx) + 1e-6).sqrt()
         speed, texture = (down**2 + right**2 + 1e-6).sqrt(), ((yy + xx) / 5).log()
-        maps += [down, right, speed, 2 * misfit, texture.mean(1, keepdim=True) / 3]
+        maps += [down, right, speed, 2 * residual, texture.mean(1, keepdim=True) / 3]
     return torch.cat(maps, dim=1)
 
 
@@ -55,7 +55,7 @@ class Encoder(nn.Module):
         self.top_cells = settings.top_cells
 
     def forward(self, segments: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
-        x = describe(segments.float()).contiguous(memory_format=torch.channels_last)
+        x = motion_features(segments.float()).contiguous(memory_format=torch.channels_last)
         for i, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
             y = f.relu(norm(conv(x)))
             x = x + y if i else y
@@ -136,7 +136,7 @@ class Twin(nn.Module):
         negative: Tensor,
         rows: Tensor,
         columns: Tensor,
-        u: Tensor,
+        *draws: Tensor,
     ) -> Tensor:
         heat, logit, feature = self.encoder(pixels, rows, columns)
         heat, positive, negative = heat.flatten(1), positive.flatten(1), negative.flatten(1)
@@ -144,7 +144,7 @@ class Twin(nn.Module):
         false = (f.softplus(heat) * negative).mean(1)
         peaks = f.softplus(heat.masked_fill(~negative, -30).logsumexp(1))
         peaks = peaks + f.softplus(-heat.masked_fill(~positive, -30).logsumexp(1)) * positive.any(1)
-        top, label = splice(u, logit.detach(), positive.any(1))
+        top, label = make_sequences(logit.detach(), positive.any(1), *draws)
         logits = self.head(logit.detach()[top], feature.detach()[top])
         graph = f.binary_cross_entropy_with_logits(logits, label.float())
         return (missed + 8 * false + peaks).mean() / 2 + graph
@@ -156,18 +156,19 @@ class Twin(nn.Module):
         return torch.optim.AdamW([decayed, others], rate, weight_decay=decay, fused=True)
 
 
-def splice(u: Tensor, logit: Tensor, anomalous: Tensor) -> tuple[Tensor, Tensor]:
-    """The montage, from the same random numbers as JAX's."""
-    count = u.shape[2]
-    time = torch.arange(count, device=u.device)
-    draw = u[1].gather(1, torch.where(u[0] < 0.4, time[:, None], 0).cummax(1).values)
+def make_sequences(logit: Tensor, anomalous: Tensor, *draws: Tensor) -> tuple[Tensor, Tensor]:
+    """The synthetic sequences, from the same random numbers as JAX's."""
+    change, pick, hide, length, middle = draws
+    count = pick.shape[1]
+    time = torch.arange(count, device=pick.device)
+    pick = pick.gather(1, torch.where(change < 0.4, time[:, None], 0).cummax(1).values)
     order, positives = anomalous.int().argsort(stable=True), anomalous.sum()
-    usual = order[(draw[..., 1:] * (len(order) - positives)).long()]
-    intruder = order[len(order) - 1 - (draw[..., :1] * positives).long()]
-    label = (time - u[2, :, :1, 2] * count).abs() < (2 + 14 * u[2, :, :1, 1]) / 2
-    shown = (label & (u[2, ..., 0] > 0.05))[..., None]
-    cast = torch.cat([torch.where(shown, intruder, usual[..., :1]), usual], dim=-1)
-    return cast.gather(-1, logit[cast].argmax(-1, keepdim=True))[..., 0], label
+    normal = order[(pick[..., 1:] * (len(order) - positives)).long()]
+    anomaly = order[len(order) - 1 - (pick[..., :1] * positives).long()]
+    label = (time - middle * count).abs() < (2 + 14 * length) / 2
+    visible = (label & (hide > 0.05))[..., None]
+    shown = torch.cat([torch.where(visible, anomaly, normal[..., :1]), normal], dim=-1)
+    return shown.gather(-1, logit[shown].argmax(-1, keepdim=True))[..., 0], label
 
 
 def state_dict(variables: Any) -> dict[str, Tensor]:

@@ -22,12 +22,13 @@ import torch
 from torch_model import Twin, state_dict
 
 from htsnet_jax import load_config
-from htsnet_jax.evaluation import throughput
-from htsnet_jax.training import montage
-from htsnet_jax.training.reel import load_reel
+from htsnet_jax.throughput import workloads
+from htsnet_jax.throughput.timing import measure_rate
+from htsnet_jax.training.data.feed import Batch
+from htsnet_jax.training.schedule import StepKeys, split_into
 from htsnet_jax.training.sharding import Devices
-from htsnet_jax.training.state import step_keys
-from htsnet_jax.training.step import Tables
+from htsnet_jax.training.synthetic.phase import crop_sampler, make_crops
+from htsnet_jax.training.synthetic.sequences import SequenceDraws
 
 ROUNDS, WARM_STEPS = 7, 20
 DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
@@ -38,11 +39,11 @@ def to_torch(array: Any) -> torch.Tensor:
 
 
 def race(what: str, work: float, calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
-    """The contestants take turns, so that a slow spell of the machine hits all alike."""
+    """Times the calls in turn, so that a slow spell of the machine affects all alike."""
     rates: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(ROUNDS):
         for name, call in calls.items():
-            rates[name].append(throughput.measure_rate(call, work, 1).median)
+            rates[name].append(measure_rate(call, work, 1).median)
     for name, found in rates.items():
         print(
             f"{what}, {name}: {statistics.median(found):,.0f} segments/s",
@@ -67,18 +68,25 @@ class Done:
 def main(name: str | None = None) -> None:
     config = load_config(name, {"encoder.precision": "float32"})
     with tempfile.TemporaryDirectory() as scratch:
-        material = throughput.footage(config, Path(scratch))
-        reel, segments = load_reel(material.videos), throughput.scoring_batch(material)
-    devices, tables = Devices.all(jax.devices()[:1]), Tables(material.catalogue, None)
-    step, state = throughput.encoder_step(config, material, devices)
-    whole, data = devices.jit(step), devices.replicate((tables, reel))
-    for _ in range(WARM_STEPS):  # So that no weight is still at zero.
-        state, _ = whole(state, *data)
+        data = workloads.generate_footage(config, Path(scratch))
+        buffer, segments = data.buffer.load(), workloads.scoring_batch(data)
+        devices = Devices.all(jax.devices()[:1])
+        phase, state = workloads.synthetic_phase(config, data, devices)
+        with phase.start(state) as advance:
+            for done in range(WARM_STEPS):  # So that no weight is still at zero.
+                state, *_ = advance(state, done, 1)
 
-    keys, variables = step_keys(config, state.step, 4), jax.device_get(state.variables)
-    made = jax.jit(lambda: step.make_crops(keys[1], step.cut(data[1], *step.choose(0, data[0]))))()
-    batch = [to_torch(x) for x in (*made[0], *made[1], montage.draws(keys[2]))]
-    learn, score = devices.jit(step.learn), jax.jit(step.detector.score)
+    key, variables = phase.schedule.key(state.step), jax.device_get(state.variables)
+    sampler, schedule = crop_sampler(phase.setup), devices.replicate(phase.schedule)
+
+    @jax.jit
+    def ready_crops(buffer: jax.Array) -> Any:
+        plan = sampler.choose(key, state.step, sampler.index)
+        return make_crops(phase.setup, key, Batch(plan, sampler.gather(plan, buffer)))
+
+    made, draws = ready_crops(buffer), SequenceDraws.of(split_into(StepKeys, key).sequences)
+    batch = [to_torch(x) for x in (*made[0], *made[1], *draws)]
+    learn, score = devices.jit(phase.learn), jax.jit(phase.setup.detector.score)
     ours, theirs, weights = jax.device_put(segments), to_torch(segments), jax.device_put(variables)
 
     def twin() -> Twin:
@@ -97,7 +105,7 @@ def main(name: str | None = None) -> None:
 
     def jax_step() -> Any:
         nonlocal state
-        state, losses = learn(state, made)
+        state, losses = learn(state, schedule, *made)
         return losses
 
     # Both round float32 products on a GPU unless told not to.
@@ -112,7 +120,7 @@ def main(name: str | None = None) -> None:
         state = state._replace(optimiser=jax.tree.map(lambda x: x * 0, state.optimiser))
         expected = model.train().loss(*batch).item()
         np.testing.assert_allclose(sum(jax_step().values()), expected, rtol=1e-4)
-        rate = step.phase.learning_rate / 25
+        rate = float(phase.schedule.rate(0))
         torch_step(model.loss, model.optimiser(config, rate))
         after = state_dict(jax.device_get(state.variables))
         moved = torch.cat(

@@ -11,9 +11,9 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import htsnet_jax
-from htsnet_jax.data.label_files import read_labels
-from htsnet_jax.data.scene import FPS, write_scene
-from htsnet_jax.data.tables import read_table
+from htsnet_jax.csv_files import read_csv_rows
+from htsnet_jax.datasets.demo import FPS, write_scene
+from htsnet_jax.datasets.labels.read import read_labels
 
 CONFIG = htsnet_jax.Config(fps=FPS)
 
@@ -25,17 +25,17 @@ def metric(data: Path, run: Path, name: str) -> float:
 
 
 def vest(out: Path) -> None:
-    """An anomaly that no made one resembles. Both data sets have the same normal and test clips."""
-    for name, taught in (("weak", ["vest"] * 30), ("one-class", [])):
+    """An anomaly unlike the synthetic ones. Both data sets have the same normal and test clips."""
+    for name, labelled in (("weak", ["vest"] * 30), ("one-class", [])):
         if not (data := out / f"{name}-data").exists():
-            write_scene(data, 30, ["vest"] * 10, 90, taught)
+            write_scene(data, 30, ["vest"] * 10, 90, labelled)
         print(
             f"{name}: auc_anomalous_videos {metric(data, out / name, 'auc_anomalous_videos'):.4f}"
         )
 
     hidden = read_labels(out / "weak-data" / "train_truth.csv").named
     columns = "first_label", "cleaned_label"
-    rows = list(read_table(out / "weak" / "cleaned_labels.csv", ("video", "time_s", *columns)))
+    rows = list(read_csv_rows(out / "weak" / "cleaned_labels.csv", ("video", "time_s", *columns)))
     frames = [(hidden[r.cells["video"]].ranges[0], 1 + FPS * r.number("time_s")) for r in rows]
     truth = np.array([span.start <= round(frame) <= span.end for span, frame in frames])
     for column in columns:
@@ -49,7 +49,7 @@ def vest(out: Path) -> None:
 def kinds(out: Path) -> None:
     cast = ["idler", "runner", "cart"]
     if not (data := out / "kinds-data").exists():
-        write_scene(data, 8, cast * 7, taught=cast * 6)
+        write_scene(data, 8, cast * 7, labelled=cast * 6)
     print(f"three kinds: pattern_accuracy {metric(data, out / 'kinds', 'pattern_accuracy'):.4f}")
 
 

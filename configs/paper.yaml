@@ -1,5 +1,5 @@
 # htsnet train --config paper --data UCSD_PED1 --protocol weak-cv --fold 1 --out runs/paper-1
-# Eq. 1-9 as printed, with the widths of Zhong et al. and no made anomalies. It needs anomalous
+# Eq. 1-9 as printed, with the widths of Zhong et al. and no synthetic anomalies. It needs anomalous
 # training videos. A clip of up to 64 segments (26 s) has complete graphs. See docs/results.md.
 steps: 1500
 graph:

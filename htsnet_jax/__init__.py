@@ -1,16 +1,16 @@
-"""HTSNet: video anomaly detection in JAX. Names load on first use, as JAX is slow to import."""
+"""Video anomaly detection in JAX. Names are imported on first use, since JAX is slow to import."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-_HOMES = {
+_MODULES = {
     "Config": "config",
     "UserError": "errors",
     "bench": "commands.bench",
     "calibrate": "commands.calibrate",
-    "download": "data.download",
+    "download": "datasets.download",
     "evaluate": "commands.evaluate",
     "evaluate_scores": "commands.evaluate",
     "load": "commands.load",
@@ -20,7 +20,7 @@ _HOMES = {
     "table": "commands.table",
     "train": "commands.train",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULES)
 
 if TYPE_CHECKING:
     from htsnet_jax.commands.bench import bench as bench
@@ -34,11 +34,11 @@ if TYPE_CHECKING:
     from htsnet_jax.commands.train import train as train
     from htsnet_jax.config import Config as Config
     from htsnet_jax.config_files import load_config as load_config
-    from htsnet_jax.data.download import download as download
+    from htsnet_jax.datasets.download import download as download
     from htsnet_jax.errors import UserError as UserError
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,10 +1,14 @@
-"""Every setting, and the only home of defaults. Lengths are in working pixels, times in seconds."""
+"""Every setting, with its default and its limits. Lengths are in working pixels."""
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
+from htsnet_jax.checks import refuse_url, require_type
 from htsnet_jax.errors import UserError
 
 Box = tuple[float, float, float, float]
@@ -13,70 +17,175 @@ Box = tuple[float, float, float, float]
 PRECISIONS = ("float32", "bfloat16")
 
 CELL = 4
-"""The side of a heat-map cell. It follows from the encoder's first layer."""
+"""The side of a heat-map cell, in working pixels."""
+
+
+class _Rule(NamedTuple):
+    wanted: str
+    holds: Callable[[Any], Any]
+
+
+_POSITIVE = _Rule("above 0", lambda value: 0 < value < math.inf)
+_NOT_NEGATIVE = _Rule("0 or more, and below 2**31", lambda value: 0 <= value < 2**31)
+_SHARE = _Rule("from 0 to 1", lambda value: 0 <= value <= 1)
+_POSITIVE_SHARE = _Rule("above 0 and at most 1", lambda value: 0 < value <= 1)
+_DROPOUT = _Rule("0 or more, and below 1", lambda value: 0 <= value < 1)
+_SIZES = _Rule("a list of numbers above 0", lambda sizes: min(sizes, default=0) > 0)
+_BOX = _Rule(
+    "[left, top, right, bottom] in fractions from 0 to 1",
+    lambda box: 0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1,
+)
 
 
 @dataclass(frozen=True)
-class Footage:
-    """How video becomes segments."""
+class _Section:
+    """A group of settings that checks its own types and values."""
+
+    prefix: ClassVar[str] = ""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            require_type(f"The setting {self.prefix}{field.name}", value, field.type)
+            if isinstance(value, np.generic):  # YAML and JSON cannot store these.
+                object.__setattr__(self, field.name, value.item())
+        self._check()
+
+    def _check(self) -> None:
+        raise NotImplementedError
+
+    def _require(self, rule: _Rule, *names: str) -> None:
+        for name in names:
+            if (value := getattr(self, name)) is not None and not rule.holds(value):
+                raise UserError(
+                    f"The setting {self.prefix}{name} is {value}; it must be {rule.wanted}."
+                )
+
+
+@dataclass(frozen=True)
+class Footage(_Section):
+    """How video is cut into segments."""
+
+    prefix = "footage."
 
     max_rows: int = 160
-    """The working resolution: taller frames are scaled down to this many rows."""
+    """The working height in pixels. Taller frames are scaled down to it."""
     crop: Box = (0.0, 0.0, 1.0, 1.0)
     """The part of the frame to use: [left, top, right, bottom] in fractions of the frame."""
     ignore: tuple[Box, ...] = ()
     """Areas to blank out, such as a clock: a list of boxes like crop."""
     frames: int = 5
-    """Frames in a segment; odd."""
+    """Frames in a segment; an odd number."""
     gap_s: float = 0.2
-    """Time between the frames of a segment."""
+    """Seconds between the frames of a segment."""
     stride: int = 2
-    """A segment starts every this many gaps."""
+    """A new segment starts every stride x gap_s seconds."""
+
+    def _check(self) -> None:
+        self._require(_POSITIVE, "max_rows", "gap_s", "stride")
+        self._require(_BOX, "crop")
+        self._require(
+            _Rule(f"a list of {_BOX.wanted}", lambda b: all(map(_BOX.holds, b))), "ignore"
+        )
+        self._require(_Rule("odd and at least 3", lambda n: n >= 3 and n % 2), "frames")
+
+    @property
+    def segment_period_s(self) -> float:
+        return self.stride * self.gap_s
 
 
 @dataclass(frozen=True)
-class Encoder:
-    """The scene CNN, or the projection that takes its place for features."""
+class Flow(_Section):
+    """The Lucas-Kanade optical flow that the CNN takes as input."""
+
+    prefix = "flow."
+
+    scales: tuple[int, ...] = (1, 2)
+    """Flow is computed on frames scaled down by each of these. Larger ones follow faster motion."""
+    damping: float = 5.0
+    """Flow fades to zero where the squared image gradient is below this, in grey levels a pixel."""
+
+    def _check(self) -> None:
+        self._require(_Rule("a list of 1, 2 or 4", lambda s: s and set(s) <= {1, 2, 4}), "scales")
+        self._require(_POSITIVE, "damping")
+
+
+@dataclass(frozen=True)
+class Encoder(_Section):
+    """The CNN, or the two-layer projection that replaces it for features."""
+
+    prefix = "encoder."
 
     backbone: str | None = None
-    """A frozen ResNet-18 in place of the scene CNN: a Hugging Face name, or a folder."""
+    """Use a frozen ResNet-18 in place of the CNN: a Hugging Face name, or a folder."""
     precision: str = "float32"
-    """Of the encoder's arithmetic: float32 or bfloat16. Weights, graphs and losses stay float32."""
+    """The encoder computes in float32 or bfloat16. Weights, graphs and losses stay float32."""
     width: int = 32
     """Channels of the convolutions, and the length of a segment's feature vector."""
     blocks: int = 3
-    """Residual 3x3 convolutions."""
+    """The number of residual 3x3 convolutions."""
     places: tuple[int, int, int] = (8, 12, 16)
-    """Rows, columns and channels of the learned table of places."""
+    """Rows, columns and channels of the learned position embedding."""
     top_cells: int = 24
-    """A segment's logit and features are the means over this many highest cells."""
+    """A segment's logit and features are averaged over this many highest-scoring cells."""
     projection: int = 256
     """The width of the projection's first layer."""
     dropout: float = 0.5
-    """Dropout in the projection."""
+    """The dropout rate in the projection."""
+
+    def _check(self) -> None:
+        self._require(_POSITIVE, "width", "blocks", "top_cells", "projection")
+        self._require(_Rule(" or ".join(PRECISIONS), PRECISIONS.__contains__), "precision")
+        self._require(_SIZES, "places")
+        self._require(_DROPOUT, "dropout")
+        refuse_url("encoder.backbone", self.backbone or "")
 
 
 @dataclass(frozen=True)
-class Graph:
-    """The graph head."""
+class Graph(_Section):
+    """The graph head. The settings after anchored apply only if that is true."""
+
+    prefix = "graph."
 
     window: int = 64
     """Segments in one graph. Longer videos are scored in overlapping windows."""
     reach: int | None = 7
-    """Edges join segments at most this far apart; null makes both graphs complete."""
+    """Edges join segments at most this many apart. With null, both graphs are complete."""
     embedding: tuple[int, ...] = (16,)
-    """Widths of the layers between the encoder's features and the graphs."""
+    """Widths of the dense layers between the encoder's features and the graphs."""
     hidden: int = 16
-    """Width between the two graph layers of a branch."""
+    """The width between the two graph layers of a branch."""
     dropout: float = 0.0
-    """Dropout in the embedding."""
+    """The dropout rate in the embedding."""
     anchored: bool = True
-    """Spread the encoder's logits and learn a correction; false is eq. 1-6 as printed."""
+    """Average the encoder's logits over each graph and learn a correction. False is eq. 1-6."""
+    squash: float = 1.25
+    """The encoder's logits are squashed into (-1, 1). Those beyond this value saturate."""
+    max_correction: float = 0.25
+    """The largest learned correction to a squashed logit."""
+    decay: float = 0.3
+    """A temporal edge has the weight exp(-decay x distance in segments)."""
+    logit_width: float = 2.5
+    """A similarity edge fades as two logits differ, by a Gaussian with this deviation."""
+    sharpness: float = 5.0
+    """The initial value of the learned factor on cosine similarities."""
+    gain: float = 5.0
+    """The initial value of the learned factor on each branch's output."""
+
+    def _check(self) -> None:
+        self._require(_POSITIVE, "reach", "hidden", "squash", "logit_width", "sharpness", "gain")
+        self._require(_NOT_NEGATIVE, "max_correction", "decay")
+        least = 6 * (self.reach or 1)
+        self._require(_Rule("over six times graph.reach", lambda size: size > least), "window")
+        self._require(_SIZES, "embedding")
+        self._require(_DROPOUT, "dropout")
 
 
 @dataclass(frozen=True)
-class Mix:
-    """How often each kind of training crop is drawn. docs/method.md describes the kinds."""
+class Mix(_Section):
+    """How often each augmentation is drawn. docs/method.md describes them."""
+
+    prefix = "training.mix."
 
     untouched: int = 9
     anywhere: int = 1
@@ -95,99 +204,141 @@ class Mix:
     riding: int = 1
     crossing: int = 1
 
+    def _check(self) -> None:
+        self._require(_NOT_NEGATIVE, *vars(self))
+
 
 @dataclass(frozen=True)
-class Training:
-    """The recipe."""
+class Training(_Section):
+    """The optimiser and the training crops."""
+
+    prefix = "training."
 
     batch: int = 48
     """Crops in a step, over all devices together."""
     crop: int = 48
-    """The side of a training crop."""
+    """The side of a training crop, in pixels."""
     learning_rate: float | None = None
-    """The peak in the first phase; null is 0.004, or 0.0005 for features."""
+    """The peak learning rate of the first phase. Null means 0.004, or 0.0005 for features."""
     weight_decay: float = 0.05
-    """AdamW's decay, on matrices only."""
+    """AdamW's weight decay, applied to matrices only."""
     synthesis: bool = True
-    """Learn from made anomalies. Only the scene CNN can."""
+    """Train on synthetic anomalies. This needs frames, and no backbone."""
     crowded: float = 0.5
-    """The share of crops into which the movers of another moment are pasted, in front."""
+    """The share of crops that get the moving objects of another moment pasted in front."""
     backwards: float = 0.5
-    """The share of crops that are played backwards, which makes either direction normal."""
+    """The share of crops that are played backwards, which makes both directions normal."""
     mix: Mix = Mix()
+
+    def _check(self) -> None:
+        self._require(_POSITIVE, "batch", "learning_rate")
+        self._require(_Rule("16, 20, 24, ...", lambda n: n % CELL == 0 and n >= 16), "crop")
+        self._require(_NOT_NEGATIVE, "weight_decay")
+        self._require(_SHARE, "crowded", "backwards")
 
 
 @dataclass(frozen=True)
-class Weak:
-    """Learning from video-level labels."""
+class Weak(_Section):
+    """Weakly supervised training, from one label for each video."""
+
+    prefix = "weak."
 
     rounds: int = 2
-    """In each, the classifier learns and then the graph head cleans its labels."""
+    """In each round the encoder trains as a classifier, then the graph head cleans its labels."""
     classifier_steps: int | None = None
-    """Steps of a classifier phase other than the run's first; null is 300, or 100 for features."""
+    """Steps of each classifier phase after the first phase. Null means 300, or 100 for features."""
     cleaner_steps: int = 200
-    """Steps of a cleaner phase."""
+    """Steps of each cleaner phase."""
     learning_rate: float | None = None
-    """The peak in the later phases; null is 0.001, or 0.0003 for features."""
+    """The peak learning rate after the first phase. Null means 0.001, or 0.0003 for features."""
     bag: tuple[int, int] | None = None
-    """Videos in a step and segments from each; null is [2, 6] of frames or [32, 32] of features."""
+    """Videos in a step, and segments from each. Null means [2, 6], or [32, 32] for features."""
     top_share: float = 0.17
-    """This highest share of a video's segments is labelled as the video is."""
+    """The share of a video's segments, highest-scoring first, that get the video's label."""
     trust: float = 0.5
-    """From the second round, the weight of the cleaned labels against the videos' own."""
+    """From the second round on, the weight of the cleaned labels against the video labels."""
     novel_below: float = 0.8
-    """If the one-class encoder finds the anomalous videos less surely, the labels teach harder."""
+    """Fine-tune harder if the one-class encoder scores the labelled anomalies below this."""
     keep: float = 0.5
-    """The share of the one-class encoder's weights that is averaged back in at the end."""
+    """The weight of the one-class encoder when it is averaged with the fine-tuned one."""
     confident: float = 0.3
     """The share of an anomalous video's segments in the confident set H of eq. 8."""
     indirect: float = 1.0
-    """The weight of L_I in eq. 7."""
+    """The weight of the indirect loss L_I in eq. 7."""
     momentum: float = 0.5
     """The weight of the past in the running mean of eq. 9."""
     pattern_penalty: float = 0.03
-    """The L2 penalty of the pattern classifier."""
+    """The L2 penalty of the pattern classifier, which names the class of an anomaly."""
+    pattern_trend: float = 0.25
+    """The pattern classifier's weight on how an event's features change over time."""
+
+    def _check(self) -> None:
+        self._require(_POSITIVE, "rounds", "classifier_steps", "cleaner_steps")
+        self._require(_POSITIVE, "learning_rate", "pattern_penalty")
+        self._require(_Rule("at least [2, 1]", lambda bag: bag[0] >= 2 and bag[1] >= 1), "bag")
+        self._require(_POSITIVE_SHARE, "top_share", "confident")
+        self._require(_SHARE, "trust", "keep", "momentum")
+        self._require(_NOT_NEGATIVE, "novel_below", "indirect", "pattern_trend")
 
 
 @dataclass(frozen=True)
-class Alarm:
-    """From scores to events."""
+class Alarm(_Section):
+    """How scores become events."""
+
+    prefix = "alarm."
 
     holdout: float = 0.1
-    """The share of the normal footage that is kept from training to set the threshold."""
+    """The share of the normal footage that is held out of training, to set the threshold."""
     quantile: float = 0.96
-    """The threshold starts from this quantile of the held-out segments' scores."""
+    """The threshold is based on this quantile of the held-out segments' scores."""
     min_segments: int = 2
-    """K of eq. 12: an event lasts at least this many segments."""
+    """An event lasts at least this many segments (K of eq. 12)."""
+
+    def _check(self) -> None:
+        self._require(_Rule("above 0 and at most 0.5", lambda share: 0 < share <= 0.5), "holdout")
+        self._require(_POSITIVE_SHARE, "quantile")
+        self._require(_POSITIVE, "min_segments")
 
 
 @dataclass(frozen=True)
-class Machine:
-    """Settings that change a result by rounding at most, and may differ when a run resumes."""
+class Machine(_Section):
+    """Settings that change a result by rounding at most. They may differ when a run resumes."""
+
+    prefix = "machine."
 
     cache: str | None = None
-    """Where decoded training videos are kept; by default in the user's cache folder."""
+    """The folder for decoded training videos. Null means the user's cache folder."""
     memory_mb: int = 4096
-    """Memory for training footage. What needs more than half of this is streamed from the cache."""
+    """Memory for training footage. Footage that needs over half of it is streamed from disk."""
     steps_per_dispatch: int | None = None
-    """Steps in one call to the device; null is 1 on a CPU and 10 on an accelerator."""
+    """Steps in one call to the device. Null means 1 on a CPU and 10 on an accelerator."""
     cluster: bool = False
     """Join the other hosts of a Slurm job or TPU slice, as JAX detects them."""
     coordinator: str | None = None
-    """Or join them by hand: the host:port of process 0, with processes and process."""
+    """To join the hosts by hand: the host:port of process 0. Also set processes and process."""
     processes: int = 1
-    """How many processes there are."""
+    """The number of processes."""
     process: int = 0
-    """Which of them this is, from 0."""
+    """The number of this process, from 0."""
     log_every: int = 50
     """Steps between log lines. The host waits for the device only then."""
     save_every_s: float = 60.0
-    """Time between checkpoints."""
+    """Seconds between checkpoints."""
+
+    def _check(self) -> None:
+        self._require(_POSITIVE, "memory_mb", "steps_per_dispatch", "processes", "log_every")
+        self._require(_NOT_NEGATIVE, "save_every_s", "process")
+        self._require(_Rule("below machine.processes", lambda n: n < self.processes), "process")
+        if bool(self.coordinator) != (self.processes > 1):
+            raise UserError("Set machine.coordinator and machine.processes (above 1) together.")
+        refuse_url("machine.cache", self.cache or "")
 
 
 @dataclass(frozen=True)
-class Variant:
-    """A further row of the table. Its `config` and then its `settings` change the table's own."""
+class Variant(_Section):
+    """An extra row of the table. Its `config`, then its `settings`, override the table's own."""
+
+    prefix = "table.variants: "
 
     name: str
     config: str | None = None
@@ -195,34 +346,43 @@ class Variant:
     protocol: str | None = None
     seeds: int = 1
 
+    def _check(self) -> None:
+        self._require(_POSITIVE, "seeds")
+
 
 @dataclass(frozen=True)
-class Table:
+class Table(_Section):
     """What `htsnet table` runs."""
 
+    prefix = "table."
+
     seeds: int = 3
-    """How many seeds, counting up from `seed`."""
+    """The number of seeds, counting up from `seed`."""
     protocol: str | None = None
-    """one-class, weak-cv or weak-6+4; null is as the data is laid out."""
+    """one-class, weak-cv or weak-6+4. Null trains on the data as it is laid out."""
     variants: tuple[Variant, ...] = ()
-    """Further rows: a list of {name, config, settings, protocol, seeds}. Only name is needed."""
+    """Extra rows: a list of {name, config, settings, protocol, seeds}. Only name is required."""
+
+    def _check(self) -> None:
+        self._require(_POSITIVE, "seeds")
 
 
 @dataclass(frozen=True)
-class Config:
+class Config(_Section):
     """All settings of a run."""
 
     seed: int = 0
-    """Seeds the weights and every sample."""
+    """Seeds the initial weights and every random draw."""
     steps: int | None = None
-    """Steps of the first phase; null is 1,000 to 4,000 as the footage grows; 400 for features."""
+    """Steps of the first phase. Null means 1,000 to 4,000 by length, or 400 for features."""
     fps: float | None = None
     """The frame rate of frame folders. Video files have their own."""
     part: str | None = None
-    """The scene to use where --data is the whole UCSD archive: UCSDped1 or UCSDped2."""
+    """The scene to use when --data is the whole UCSD archive: UCSDped1 or UCSDped2."""
     frames_per_row: int | None = None
-    """The frames that a row of features covers; null spreads the rows over the labels' count."""
+    """Frames that a row of features covers. Null spreads the rows over the labelled length."""
     footage: Footage = Footage()
+    flow: Flow = Flow()
     encoder: Encoder = Encoder()
     graph: Graph = Graph()
     training: Training = Training()
@@ -231,43 +391,13 @@ class Config:
     machine: Machine = Machine()
     table: Table = Table()
 
-    def __post_init__(self) -> None:
-        values = flatten(self)
-        for name, holds, wanted in _rules(self, values):
-            if not holds:
-                raise UserError(f"The setting {name} is {values[name]}; it must be {wanted}.")
-
-
-SETTLED = (
-    "steps",
-    "training.learning_rate",
-    "weak.classifier_steps",
-    "weak.learning_rate",
-    "weak.bag",
-)
-"""The settings whose null means "to suit the data". A run stores them settled."""
-
-
-def settle(config: Config, normal_seconds: float, features: bool) -> Config:
-    """Long training learns little footage, or any features, by heart; then all else looks odd."""
-    training, weak = config.training, config.weak
-    steps = 400 if features else min(4000, 1000 + 50 * round(normal_seconds / 10))
-    rate = training.learning_rate or (5e-4 if features else 4e-3)
-    return dataclasses.replace(
-        config,
-        steps=config.steps or steps,
-        training=dataclasses.replace(training, learning_rate=rate),
-        weak=dataclasses.replace(
-            weak,
-            classifier_steps=weak.classifier_steps or (100 if features else 300),
-            learning_rate=weak.learning_rate or (3e-4 if features else 1e-3),
-            bag=weak.bag or ((32, 32) if features else (2, 6)),
-        ),
-    )
+    def _check(self) -> None:
+        self._require(_NOT_NEGATIVE, "seed")
+        self._require(_POSITIVE, "steps", "fps", "frames_per_row")
 
 
 def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
-    """Settings by dotted name."""
+    """A config's settings by dotted name."""
     flat: dict[str, Any] = {}
     for field in dataclasses.fields(section):
         value, name = getattr(section, field.name), prefix + field.name
@@ -275,81 +405,18 @@ def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def with_settings(section: Any, settings: dict[str, Any], prefix: str = "") -> Any:
+    """A copy of a config with some settings replaced, by dotted name."""
+    changes = {}
+    for field in dataclasses.fields(section):
+        old, name = getattr(section, field.name), prefix + field.name
+        if dataclasses.is_dataclass(old):
+            changes[field.name] = with_settings(old, settings, name + ".")
+        else:
+            changes[field.name] = settings.get(name, old)
+    return dataclasses.replace(section, **changes)
+
+
 def recipe(config: Config) -> dict[str, Any]:
-    """The settings that decide a run's result."""
+    """The settings that decide a run's result: all but the machine's and the table's."""
     return {k: v for k, v in flatten(config).items() if not k.startswith(("machine.", "table."))}
-
-
-_MAY_BE_ZERO = (
-    "seed",
-    "training.mix.",
-    "training.weight_decay",
-    "training.crowded",
-    "training.backwards",
-    "graph.dropout",
-    "machine.save",
-    "machine.process",
-    "encoder.dropout",
-    "weak.trust",
-    "weak.indirect",
-    "weak.novel_below",
-    "weak.keep",
-    "weak.momentum",
-)
-_SHARES = (
-    "training.crowded",
-    "training.backwards",
-    "alarm.quantile",
-    "weak.top_share",
-    "weak.trust",
-    "weak.confident",
-    "weak.keep",
-    "weak.momentum",
-)
-
-
-def _rules(config: Config, values: dict[str, Any]) -> list[tuple[str, bool, str]]:
-    rules = []
-    for name, value in values.items():
-        if isinstance(value, int | float) and not isinstance(value, bool):
-            if name.startswith(_MAY_BE_ZERO):
-                rules.append((name, 0 <= value < 2**31, "0 or more, and below 2**31"))
-            else:
-                rules.append((name, 0 < value < math.inf, "above 0"))
-
-    def is_box(box: Box) -> bool:
-        return 0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1
-
-    footage, graph, training, machine = (
-        config.footage,
-        config.graph,
-        config.training,
-        config.machine,
-    )
-    videos, segments = config.weak.bag or (2, 1)
-    box = "[left, top, right, bottom] in fractions from 0 to 1"
-    return [
-        *rules,
-        ("footage.crop", is_box(footage.crop), box),
-        ("footage.ignore", all(map(is_box, footage.ignore)), f"a list of {box}"),
-        ("footage.frames", footage.frames >= 3 and footage.frames % 2 == 1, "odd and at least 3"),
-        ("encoder.precision", config.encoder.precision in PRECISIONS, " or ".join(PRECISIONS)),
-        ("machine.process", machine.process < machine.processes, "below machine.processes"),
-        (
-            "machine.coordinator",
-            bool(machine.coordinator) == (machine.processes > 1),
-            "set if, and only if, machine.processes is above 1",
-        ),
-        ("encoder.places", min(config.encoder.places) > 0, "three numbers above 0"),
-        ("graph.window", graph.window > 6 * (graph.reach or 1), "over six times graph.reach"),
-        ("graph.embedding", min(graph.embedding, default=0) > 0, "a list of widths above 0"),
-        *((name, values[name] < 1, "below 1") for name in ("graph.dropout", "encoder.dropout")),
-        *((name, values[name] <= 1, "at most 1") for name in _SHARES),
-        (
-            "weak.bag",
-            videos >= 2 and segments >= 1,
-            "at least [2, 1]",
-        ),
-        ("training.crop", training.crop % CELL == 0 and training.crop >= 16, "16, 20, 24, ..."),
-        ("alarm.holdout", config.alarm.holdout <= 0.5, "at most 0.5"),
-    ]

@@ -1,96 +1,143 @@
-"""Configs as YAML: a user's file, a shipped config, or the copy in a run folder."""
+"""Reads and writes settings as YAML."""
 
 import dataclasses
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
-from htsnet_jax.config import Config, Variant, flatten
-from htsnet_jax.data.tables import read_lines
+from htsnet_jax.checks import PathArgument, checked
+from htsnet_jax.config import Config, Variant, flatten, with_settings
 from htsnet_jax.errors import UserError
+from htsnet_jax.files import read_lines
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
+@checked
 def load_config(
-    file: str | Path | None = None,
+    file: PathArgument | None = None,
     settings: Mapping[str, Any] | None = None,
     base: Config | None = None,
 ) -> Config:
-    """The defaults or `base`, then a file or a shipped config, then settings by dotted name."""
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_class_arguments(Config, "config")
-    known = flatten(Config())
-    values: dict[str, Any] = {}
-    given = [(f"{file}: ", _dotted(_read(file)))] if file else []
-    for origin, layer in [*given, ("", settings or {})]:
-        for name, value in layer.items():
-            if name not in known:
-                raise UserError(
-                    f"{origin}{name} is not a setting. `htsnet train --help` lists them."
-                )
-            if name == "table.variants":
-                values[name] = _variants(
-                    value, origin, Path(file or "").parent if origin else Path()
-                )
-                continue
-            try:
-                text = value if isinstance(value, str) else json.dumps(value, default=str)
-                values[name] = parser.parse_args([f"--config.{name}={text}"]).config[name]
-            except ArgumentError:
-                raise UserError(
-                    f"{origin}the setting {name} cannot be {value!r}. Its default is "
-                    f"{json.dumps(known[name])}; `htsnet train --help` gives its type."
-                ) from None
-    return _replace(base or Config(), values)
+    """Builds a config from `base` or the defaults, then `file`, then `settings`.
+
+    `file` is a YAML file or the name of a shipped config. `settings` go by dotted name.
+    """
+    values = {}
+    if file:
+        path = _find(file)
+        values = parse_settings(read_settings(path), f"{file}: ", Path(file).parent)
+    return with_settings(base or Config(), values | parse_settings(settings or {}))
+
+
+def parse_settings(
+    settings: Mapping[str, Any], where: str = "", folder: Path = Path()
+) -> dict[str, Any]:
+    """Converts text and YAML values to the settings' types. `where` begins each error message."""
+    defaults, values = flatten(Config()), {}
+    for given, value in settings.items():
+        if (name := str(given).replace("-", "_")) not in defaults:
+            raise UserError(
+                f"{where}{given} is not a setting. `htsnet train --help-settings` lists them."
+            )
+        if name == "table.variants":
+            values[name] = _variants(value, where, folder)
+            continue
+        try:
+            text = value if isinstance(value, str) else json.dumps(value, default=str)
+            values[name] = _parser(name).parse_args([f"--value={text}"]).value
+        except ArgumentError:
+            raise UserError(
+                f"{where}the setting {name} cannot be {value!r}. Its default is "
+                f"{json.dumps(defaults[name])}; `htsnet train --help-settings` describes it."
+            ) from None
+    return values
 
 
 def dump_config(config: Config) -> str:
     return yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, default_flow_style=None)
 
 
-def _read(file: str | Path) -> dict[str, Any]:
+@cache
+def _parser(name: str) -> ArgumentParser:
+    annotation: Any = Config
+    for part in name.split("."):
+        annotation = annotation.__annotations__[part]
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--value", type=annotation)
+    return parser
+
+
+def _find(file: PathArgument) -> Path:
     shipped = {path.stem: path for path in SHIPPED.glob("*.yaml")}
     path = Path(file) if Path(file).is_file() else shipped.get(str(file))
     if path is None:
         raise UserError(f"{file} is not a file or a shipped config ({', '.join(sorted(shipped))}).")
+    return path
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps every entry of a key that a file repeats, where PyYAML keeps only the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        entries: list[Any] = []
+        for key, value in node.value:
+            earlier = next((entry for entry in entries if entry[0].value == key.value), None)
+            if earlier is None:
+                entries.append([key, value])
+            elif isinstance(value, yaml.MappingNode) and isinstance(earlier[1], yaml.MappingNode):
+                earlier[1] = yaml.MappingNode(value.tag, earlier[1].value + value.value)
+            elif self.construct_object(value, True) != self.construct_object(earlier[1], True):
+                first, second = (k.start_mark.line + 1 for k in (earlier[0], key))
+                raise UserError(f"{key.value} is set twice, on lines {first} and {second}.")
+        merged = yaml.MappingNode(node.tag, [tuple(entry) for entry in entries], node.start_mark)
+        return super().construct_mapping(merged, deep)
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A YAML file's settings by dotted name, as they are written."""
+    text = "".join(read_lines(path))
     try:
-        content = yaml.safe_load("".join(read_lines(path))) or {}
+        content = yaml.load(text, _Loader) or {}
+        settings = _dotted(content) if isinstance(content, dict) else None
+    except UserError as error:
+        raise UserError(f"{path}: {error} Keep one.") from None
     except yaml.YAMLError as error:
         raise UserError(
             f"{path} is not valid YAML: {error}".replace('in "<unicode string>", ', "at ")
         ) from None
-    if not isinstance(content, dict):
+    if settings is None:
         raise UserError(f"{path} must hold settings as `name: value` lines.")
-    return content
+    return settings
 
 
-def _variants(given: Any, origin: str, folder: Path) -> tuple[Variant, ...]:
-    """A variant's config file may lie beside the file that names it."""
+def _variants(given: Any, where: str, folder: Path) -> tuple[Variant, ...]:
+    """Parses table.variants. A variant's config file is looked for in `folder` first."""
     kinds = {"name": str, "config": str, "settings": dict, "protocol": str, "seeds": int}
     with suppress(yaml.YAMLError):
         given = yaml.safe_load(given) if isinstance(given, str) else given or []
     if not isinstance(given, list | tuple) or not all(
         isinstance(entry, dict) and entry.get("name") for entry in given
     ):
-        raise UserError(f"{origin}table.variants must be a list whose entries each have a name.")
+        raise UserError(f"{where}table.variants must be a list whose entries each have a name.")
     variants = []
     for entry in given:
         fields: dict[str, Any] = {key: value for key, value in entry.items() if value is not None}
         fields["name"] = str(entry["name"])
-        where = f"{origin}table.variants, {entry['name']}"
+        entry_where = f"{where}table.variants, {entry['name']}"
         for key, value in fields.items():
             if key not in kinds:
-                raise UserError(f"{where}: {key} is not one of {', '.join(kinds)}.")
+                raise UserError(f"{entry_where}: {key} is not one of {', '.join(kinds)}.")
             if type(value) is not kinds[key] or (key == "seeds" and fields[key] < 1):
-                raise UserError(f"{where}: {key} cannot be {value!r}. See `htsnet table --help`.")
+                raise UserError(f"{entry_where}: {key} cannot be {value!r}. See docs/table.md.")
         if (beside := folder / fields.get("config", "")).is_file():
             fields["config"] = str(beside)
         fields["settings"] = _dotted(fields.get("settings", {}))
@@ -101,15 +148,9 @@ def _variants(given: Any, origin: str, folder: Path) -> tuple[Variant, ...]:
 def _dotted(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in nested.items():
-        name = f"{prefix}{key}"
-        flat |= _dotted(value, name + ".") if isinstance(value, dict) else {name: value}
+        name = f"{prefix}{key}".replace("-", "_")
+        inner = _dotted(value, name + ".") if isinstance(value, dict) else {name: value}
+        if twice := [k for k in inner if flat.get(k, inner[k]) != inner[k]]:
+            raise UserError(f"{twice[0]} is set twice.")
+        flat |= inner
     return flat
-
-
-def _replace(section: Any, values: dict[str, Any], prefix: str = "") -> Any:
-    changes = {}
-    for field in dataclasses.fields(section):
-        old, name = getattr(section, field.name), prefix + field.name
-        nested = dataclasses.is_dataclass(old)
-        changes[field.name] = _replace(old, values, name + ".") if nested else values.get(name, old)
-    return dataclasses.replace(section, **changes)

@@ -1,5 +1,8 @@
-"""The one exception that stands for a user's mistake."""
+"""The exception for a user's mistake."""
 
 
 class UserError(Exception):
-    """Names the file or setting at fault and the mend. The command line exits with status 2."""
+    """A mistake in the input. The message names the file or setting, and the fix.
+
+    The command line prints the message and exits with status 2.
+    """

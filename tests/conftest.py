@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import htsnet_jax
@@ -15,19 +16,44 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+SLOW_FIRST = ("test_weak", "test_training", "test_scale", "test_run", "test_formats")
+QUICK_XLA = [
+    "--xla_backend_optimization_level=1",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    # XLA aborts on a flag that it does not know, and newer versions may lack this one.
+    *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
+]
+
+
 def pytest_configure(config):
-    """Workers and commands share what they compile, which is most of the tests' time."""
+    """Compiling is most of the tests' time, so all processes share a cache and optimise less."""
     if not hasattr(config, "workerinput"):
         scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         config.add_cleanup(scratch.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = scratch.name
-        jax.config.update("jax_compilation_cache_dir", scratch.name)
+        os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+        os.environ["XDG_CACHE_HOME"] = os.environ["HTSNET_TEST_FOLDER"] = scratch.name
+        os.environ["XLA_FLAGS"] = " ".join([*QUICK_XLA, os.getenv("XLA_FLAGS", "")])
+        for name, value in (
+            ("jax_compilation_cache_dir", f"{scratch.name}/xla"),
+            ("jax_persistent_cache_min_compile_time_secs", 0.1),
+        ):
+            os.environ[name.upper()] = str(value)
+            jax.config.update(name, value)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+def pytest_collection_modifyitems(items):
+    """The slow files start first, so that the workers finish together."""
+    items.sort(key=lambda item: (*SLOW_FIRST, item.path.stem).index(item.path.stem))
+
+
+def made_once(name, make):
+    """A folder that the first worker to need it makes, and all share."""
+    path = Path(os.environ["HTSNET_TEST_FOLDER"]) / name
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            make(path)
+    return path
 
 
 @pytest.fixture(autouse=True)
@@ -35,17 +61,25 @@ def _log_to_caplog():
     log.handlers, log.propagate = [], True
 
 
-@pytest.fixture(scope="session")
-def scene(tmp_path_factory):
-    return write_small_scene(tmp_path_factory.mktemp("data") / "scene")
+@pytest.fixture
+def unoptimised():
+    """For a test that compiles much and computes little."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    # Its code rounds differently, so the tests that compare bit for bit must not reuse it.
+    jax.clear_caches()
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory, scene):
+def scene():
+    return made_once("scene", write_small_scene)
+
+
+@pytest.fixture(scope="session")
+def trained(scene):
     """A finished tiny run on the small scene. Tests must not change it."""
-    out = tmp_path_factory.mktemp("runs") / "trained"
-    htsnet_jax.train(tiny(), scene, out)
-    return out
+    return made_once("trained", lambda out: htsnet_jax.train(tiny(), scene, out))
 
 
 @pytest.fixture

@@ -2,31 +2,58 @@ import csv
 import os
 import subprocess
 import sys
+import time
 from fractions import Fraction
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 
 import htsnet_jax
-from htsnet_jax.data import scene
-from htsnet_jax.evaluation.record import hash_weights
-from htsnet_jax.run import Run
+from htsnet_jax.cli.main import main
+from htsnet_jax.datasets import demo
+from htsnet_jax.model.detector import Detector
+from htsnet_jax.results.record import hash_weights
+from htsnet_jax.runs.checkpoints import Checkpoints
+from htsnet_jax.runs.folder import RunFolder
+from htsnet_jax.video.input_spec import InputKind, InputSpec
 
 ROOT = Path(__file__).parent.parent
 
+STREAMED = {"machine.memory_mb": 1}
+"""A streamed step does not depend on the footage's length, so tests share its compiled code."""
+
 
 def tiny(settings=None):
-    return htsnet_jax.load_config("tiny", {"fps": scene.FPS, **(settings or {})})
+    return htsnet_jax.load_config("tiny", {"fps": demo.FPS, **(settings or {})})
+
+
+def tiny_detector(settings=None, size=(16, 16)):
+    return Detector.build(tiny(settings), InputSpec(InputKind.FRAMES, 5, size))
+
+
+def initial_variables(detector, seed=0):
+    return jax.jit(Detector.init, static_argnums=0)(detector, jax.random.key(seed))
+
+
+def run(*arguments):
+    """The command, in this process. Gives its exit status."""
+    return main([str(argument) for argument in arguments])
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def write_small_scene(root):
-    scene.write_scene(root, normal=3, intruders=("runner", "cart", None), frames=120)
+    demo.write_scene(root, normal=3, intruders=("runner", "cart", None), frames=120)
     return root
 
 
 def weights(run):
-    return hash_weights(Run.open(run).variables())
+    return hash_weights(RunFolder.open(run).variables())
 
 
 def read_csv(path):
@@ -44,6 +71,41 @@ def start(*arguments, env=None):
         stderr=subprocess.STDOUT,
         text=True,
     )
+
+
+def wait_for(process, condition):
+    while not condition():
+        assert process.poll() is None, process.communicate()[0]
+        time.sleep(0.005)
+
+
+def saved_step(out):
+    return max((int(p.name) for p in out.glob("checkpoints/*") if p.name.isdigit()), default=0)
+
+
+def stop_at(monkeypatch, steps):
+    """Makes training exit right after it saves each of these steps, once each."""
+    save, left = Checkpoints.save, list(steps)
+
+    def save_and_exit(self, step, items):
+        save(self, step, items)
+        if step in left:
+            left.remove(step)
+            raise SystemExit(step)
+
+    monkeypatch.setattr(Checkpoints, "save", save_and_exit)
+
+
+def assert_within_rounding(found, expected):
+    """Compares every array of two runs' variables, after a few steps from the same start."""
+    found, expected = (RunFolder.open(path) for path in (found, expected))
+    initial = initial_variables(expected.detector)
+    new, old, start = (
+        flatten_dict(jax.device_get(v)) for v in (found.variables(), expected.variables(), initial)
+    )
+    assert np.median(np.concatenate([abs(old[k] - start[k]).ravel() for k in old])) > 1e-3
+    for name in old:
+        np.testing.assert_allclose(new[name], old[name], rtol=1e-4, atol=1e-4, err_msg=str(name))
 
 
 def write_video(

@@ -8,8 +8,8 @@ from safetensors.numpy import save_file
 
 import htsnet_jax
 from htsnet_jax import UserError, load_config
-from htsnet_jax.data.pretrained import find_weights, read_weights
-from htsnet_jax.data.scene import write_scene
+from htsnet_jax.datasets.demo import write_scene
+from htsnet_jax.datasets.pretrained import find_backbone
 from htsnet_jax.model.resnet import ResNet18, from_torch
 from tests.helpers import tiny
 
@@ -17,7 +17,7 @@ from tests.helpers import tiny
 def test_the_pretrained_resnet_equals_pytorch():
     torch = pytest.importorskip("torch", reason="the reference needs PyTorch")
     f = torch.nn.functional
-    tensors = read_weights(find_weights(load_config("resnet18").encoder.backbone))
+    tensors = find_backbone(load_config("resnet18").encoder.backbone).tensors
     w = {name: torch.tensor(array) for name, array in tensors.items()}
 
     def unit(x, conv, norm, stride):
@@ -42,6 +42,7 @@ def test_the_pretrained_resnet_equals_pytorch():
     np.testing.assert_allclose(ours, x.permute(0, 2, 3, 1), atol=1e-4)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_run_on_a_backbone_from_a_folder_keeps_its_own_copy(tmp_path):
     rng, tensors = np.random.default_rng(0), {}
     shapes = jax.eval_shape(ResNet18().init, jax.random.key(0), jax.numpy.zeros((1, 32, 32, 3)))
@@ -54,7 +55,7 @@ def test_a_run_on_a_backbone_from_a_folder_keeps_its_own_copy(tmp_path):
             tensors[f"{module}.{names[name]}"] = np.full(leaf.shape, value, np.float32)
     (folder := tmp_path / "weights").mkdir()
     save_file(tensors, folder / "model.safetensors")
-    write_scene(tmp_path / "data", 2, ["cart"], frames=40, taught=["cart"])
+    write_scene(tmp_path / "data", 2, ["cart"], frames=40, labelled=["cart"])
     settings = {"encoder.backbone": folder.as_posix(), "footage.max_rows": 32, "weak.rounds": 1}
     run = tmp_path / "run"
     (video,) = htsnet_jax.train(tiny(settings | {"steps": 20}), tmp_path / "data", run).videos
@@ -68,6 +69,6 @@ def test_a_run_on_a_backbone_from_a_folder_keeps_its_own_copy(tmp_path):
 
 def test_other_weights_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"holds no model\.safetensors"):
-        find_weights(str(tmp_path))
+        find_backbone(str(tmp_path))
     with pytest.raises(UserError, match="is not a ResNet-18"):
         from_torch({"conv1.weight": np.zeros((64, 3, 3, 3))})

@@ -10,12 +10,12 @@ from scipy.io import savemat
 
 from htsnet_jax import UserError
 from htsnet_jax.config import Footage
-from htsnet_jax.data.benchmarks import rate_of
-from htsnet_jax.data.label_files import read_labels
-from htsnet_jax.data.layout import find_dataset
-from htsnet_jax.data.sources import Source, find_inputs
-from htsnet_jax.data.splits import read_split
-from htsnet_jax.data.ticks import TickReader
+from htsnet_jax.datasets.benchmarks import rate_of
+from htsnet_jax.datasets.labels.read import read_labels
+from htsnet_jax.datasets.layout import find_dataset
+from htsnet_jax.datasets.splits import read_split
+from htsnet_jax.video.resample import FrameSampler
+from htsnet_jax.video.sources import Source, find_inputs
 from tests.test_layout import tree
 
 FRAMES = 255
@@ -160,7 +160,7 @@ def test_real_label_files(real_data):
 
 
 def test_real_frames_with_their_broken_one(real_data, caplog):
-    reader = TickReader(
+    reader = FrameSampler(
         Source("a", real_data / "formats/ucsd/Test017", fps=10), Footage(), (158, 238)
     )
     assert (len(list(reader)), len(reader.times)) == (20, 40)

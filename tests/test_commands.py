@@ -1,16 +1,19 @@
+import hashlib
 import json
 import shutil
 import subprocess
 import sys
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
+import htsnet_jax
+from htsnet_jax import Config, UserError
 from htsnet_jax.cli.main import main
-from tests.helpers import ROOT, read_csv
-
-
-def run(*arguments):
-    return main([str(argument) for argument in arguments])
+from htsnet_jax.cli.options import build_parser
+from htsnet_jax.config import flatten
+from tests.helpers import ROOT, contents, read_csv, run, stop_at, tiny
 
 
 def test_eval_writes_a_row_for_every_frame(trained):
@@ -87,19 +90,124 @@ def test_a_mistake_gets_one_line_and_status_2(script):
     assert done.stderr.count("\n") == 1
 
 
-def test_help_describes_the_settings(capsys):
+def help_of(capsys, *arguments):
     with pytest.raises(SystemExit):
-        main(["train", "--help"])
-    assert "Time between the frames of a segment. [0.2]" in " ".join(
-        capsys.readouterr().out.split()
+        main(list(arguments))
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "command", ["train", "eval", "predict", "calibrate", "table", "bench", "download"]
+)
+def test_help_fits_a_screen_and_its_example_parses(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    lines = help_of(capsys, command, "--help").splitlines()
+    assert len(lines) <= 26
+    program, *example = lines[-1].split()
+    assert (program, build_parser().parse_args(example).command) == ("htsnet", command)
+
+
+def test_help_settings_describes_every_setting(capsys):
+    text = " ".join(help_of(capsys, "table", "--help-settings").split())
+    assert "--footage.gap_s 0.2 Seconds between the frames of a segment." in text
+    assert all(f"--{name} " in text for name in flatten(Config()))
+
+
+def test_options_take_hyphens_and_underscores_alike():
+    parse = build_parser().parse_args
+    assert parse(["train", "--footage.max-rows=9", "--frames-per-row", "2"]) == parse(
+        ["train", "--footage.max_rows", "9", "--frames_per_row", "2"]
+    )
+    given = parse(["predict", "--run=a_b", "--out", "c-d", "--no_report", "--", "--no_report"])
+    assert (given.run, given.out, given.report, given.inputs) == (
+        "a_b",
+        "c-d",
+        False,
+        ["--no_report"],
     )
 
 
-def test_reading_data_needs_no_jax():
-    code = (
-        "import sys, pkgutil, importlib, htsnet_jax.data as d\n"
-        "for m in pkgutil.iter_modules(d.__path__):\n"
-        "    importlib.import_module(f'{d.__name__}.{m.name}')\n"
-        "sys.exit('jax' in sys.modules or 'av' in sys.modules)"
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "train --out gs://bucket/run",
+        "train --data s3://bucket/data",
+        "train --machine.cache gs://bucket/cache",
+        "train --config gs://bucket/c.yaml",
+        "table --data . --out gs://bucket/table",
+        "predict --run r --out o rtsp://me:secret@127.0.0.1/live",
+    ],
+)
+def test_a_url_in_place_of_a_path_is_refused(arguments, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert run(*arguments.split()) == 2
+    message = capsys.readouterr().err
+    assert "is a URL" in message and "Mount the bucket" in message and "secret" not in message
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: htsnet_jax.train("tiny"), "config of train.. is 'tiny'.*load_config"),
+        (lambda: htsnet_jax.train(tiny(), fold="1"), "fold .* must be a whole number"),
+        (lambda: htsnet_jax.train(tiny(), out=Path("gs://bucket/run")), "--out is a URL"),
+        (lambda: htsnet_jax.predict(3, "a.mp4", "out"), "run of predict"),
+        (lambda: htsnet_jax.predict("run", [3], "out"), "inputs of predict"),
+        (lambda: htsnet_jax.calibrate("run", "a.mp4", "2"), "must be a number"),
+        (lambda: htsnet_jax.calibrate("run", "a.mp4", float("inf")), "must be above 0"),
+        (lambda: htsnet_jax.bench(batches=48), "must be a list"),
+        (lambda: htsnet_jax.load(None), "run of load"),
+        (lambda: htsnet_jax.load_config({"steps": 3}), "file of load_config"),
+        (lambda: Config(steps="3"), "setting steps is '3'"),
+        (lambda: Config(footage={"frames": 3}), "must be a Footage"),
+    ],
+)
+def test_a_wrong_type_raises_user_error(call, message):
+    with pytest.raises(UserError, match=message):
+        call()
+
+
+def test_inputs_may_be_one_path_or_any_iterable(trained, scene, tmp_path):
+    for i, inputs in enumerate((str(scene / "test/cart2"), (scene / "test").glob("cart*"))):
+        (video,) = htsnet_jax.predict(trained, inputs, tmp_path / str(i), report=False).videos
+        assert video.video == "cart2"
+
+
+def test_a_refused_train_command_changes_nothing(run_copy, scene, tmp_path, capsys):
+    before, wrong = contents(run_copy), tmp_path / "wrong.csv"
+    command = "train", "--config", "tiny", "--fps", 10, "--data", scene, "--out", run_copy
+    for rows, message in (("cart2,1,5", "other labels"), ("absent,1,5", "not among the videos")):
+        wrong.write_text(f"video,start_frame,end_frame\n{rows}\n")
+        assert run(*command, "--labels", wrong) == 2
+        assert message in capsys.readouterr().err
+        assert contents(run_copy) == before
+
+    shutil.rmtree(run_copy / "eval")
+    before = contents(run_copy)
+    wrong.write_text("video,start_frame,end_frame\ncart2,1,5000\n")
+    assert run(*command, "--labels", wrong) == 2
+    assert contents(run_copy) == before
+    assert run("eval", "--run", run_copy) == 0
+
+
+def test_resuming_keeps_the_labels_that_the_run_was_given(scene, tmp_path, monkeypatch):
+    (labels := tmp_path / "mine.csv").write_text("video,start_frame,end_frame\ncart2,1,5\n")
+    config, out = tiny({"steps": 2}), tmp_path / "run"
+    stop_at(monkeypatch, [2])
+    with pytest.raises(SystemExit):
+        htsnet_jax.train(config, scene, out, labels=labels)
+    assert htsnet_jax.train(config, scene, out).metrics["anomalous_frames"] == 5
+    assert htsnet_jax.evaluate(out, report=False).metrics["anomalous_frames"] == 5
+
+
+def test_a_command_hashes_each_file_once(scene, tmp_path, monkeypatch):
+    hashed, digest = Counter(), hashlib.file_digest
+    monkeypatch.setattr(
+        hashlib, "file_digest", lambda f, h: hashed.update([f.name]) or digest(f, h)
     )
-    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+    htsnet_jax.table(tiny({"steps": 2, "table.seeds": 2}), scene, tmp_path)
+    assert (len(hashed), set(hashed.values())) == (6 * 120, {1})
+    hashed.clear()
+    htsnet_jax.evaluate(tmp_path / "runs/htsnet-seed0", scene, report=False)
+    assert (len(hashed), set(hashed.values())) == (3 * 120, {1})

@@ -1,7 +1,7 @@
 import pytest
 
 from htsnet_jax import Config, UserError, load_config
-from htsnet_jax.config import recipe
+from htsnet_jax.config import flatten, recipe
 from htsnet_jax.config_files import SHIPPED, dump_config
 
 
@@ -24,6 +24,20 @@ def test_options_override_the_file(tmp_path):
     assert (config.steps, config.seed, config.training.learning_rate) == (9, 3, 0.001)
 
 
+def test_a_repeated_section_keeps_both_blocks(tmp_path):
+    text = "training:\n  batch: 8\nsteps: 7\ntraining:\n  crop: 32\nsteps: 7\n"
+    (tmp_path / "c.yaml").write_text(text)
+    config = load_config(tmp_path / "c.yaml")
+    assert (config.training.batch, config.training.crop, config.steps) == (8, 32, 7)
+
+
+def test_every_number_has_a_limit():
+    for name, value in flatten(Config()).items():
+        if type(value) in (int, float):
+            with pytest.raises(UserError, match=name):
+                load_config(None, {name: -1})
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -32,6 +46,10 @@ def test_options_override_the_file(tmp_path):
         ("steps: 0", "steps is 0; it must be above 0"),
         ("footage: {frames: 4}", "must be odd"),
         ("footage: {crop: [0, 0, 640, 480]}", "fractions"),
+        ("steps: 3\nseed: 1\nsteps: 4", "steps is set twice, on lines 1 and 3"),
+        ("weak: {keep: 0}\nweak: {keep: 1}", "keep is set twice, on lines 1 and 2"),
+        ("weak: {keep: 0}\nweak.keep: 1", "weak.keep is set twice"),
+        ("weak: {keep: 2}", "weak.keep is 2.0; it must be from 0 to 1"),
         ("steps: [", "not valid YAML"),
         ("steps = 3", "name: value"),
     ],

@@ -4,16 +4,21 @@ import numpy as np
 import pytest
 
 import htsnet_jax
-from htsnet_jax.model.detector import Detector
-from htsnet_jax.model.encoder import places_of
-from tests.helpers import read_csv, tiny
+from htsnet_jax import UserError
+from htsnet_jax.model.encoding import positions_of
+from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.stream import SegmentScores, StreamScorer
+from htsnet_jax.video.segments import Segment
+from tests.helpers import initial_variables, read_csv, tiny, tiny_detector
 
 
 def shaken(detector):
     """Weights with nothing left at zero, so that every path counts."""
     rng = np.random.default_rng(0)
-    variables = jax.jit(detector.init)(jax.random.key(0))
-    params = jax.tree.map(lambda p: p + rng.normal(0, 0.1, p.shape), variables["params"])
+    variables = jax.device_get(initial_variables(detector))
+    params = jax.tree.map(
+        lambda p: np.float32(p + rng.normal(0, 0.1, p.shape)), variables["params"]
+    )
     params["encoder"]["Dense_3"]["bias"] = jnp.zeros(1)
     return {**variables, "params": params}
 
@@ -26,37 +31,73 @@ def noise(count, seed=0):
 
 
 @pytest.mark.parametrize("graph", [{}, {"graph.reach": None, "graph.anchored": False}])
+@pytest.mark.usefixtures("unoptimised")
 def test_padding_and_other_videos_change_no_score(graph):
-    detector = Detector(tiny(graph))
+    detector = tiny_detector(graph)
     variables, video, score = shaken(detector), noise(9), jax.jit(detector.score)
     alone = score(variables, video)
     assert np.ptp(alone) > 1e-3
 
     padded, mask = np.concatenate([video, noise(5, 1)]), np.arange(14) < 9
     np.testing.assert_allclose(score(variables, padded, mask)[:9], alone, atol=1e-5)
-    batch = jax.vmap(score, (None, 0, 0))(
+    batch = jax.jit(jax.vmap(score, (None, 0, 0)))(
         variables, np.stack([noise(14, 2), padded]), np.stack([np.ones(14, bool), mask])
     )
     np.testing.assert_allclose(batch[1, :9], alone, atol=1e-5)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_windows_give_the_scores_of_one_graph():
-    small, large = Detector(tiny({"graph.window": 48})), Detector(tiny({"graph.window": 128}))
+    small, large = tiny_detector({"graph.window": 48}), tiny_detector({"graph.window": 128})
     variables, video = shaken(small), noise(100)
     whole = jax.jit(large.score)(variables, video)
     np.testing.assert_allclose(jax.jit(small.score)(variables, video), whole, atol=1e-5)
 
 
+@pytest.mark.parametrize("graph", [{}, {"graph.reach": None, "graph.window": 9}])
+@pytest.mark.usefixtures("unoptimised")
+def test_a_model_with_no_folder_streams_the_scores_of_the_whole_video(graph):
+    detector, video, valid = tiny_detector(graph), noise(150), np.arange(150) % 47 != 30
+    model = Model(tiny(graph), detector, shaken(detector))
+    scorer, parts, delays = StreamScorer(model), [], []
+    for i, values in enumerate(video):
+        parts += scorer.push(Segment(i, values if valid[i] else None))
+        delays.append(i + 1 - sum(len(part.times) for part in parts))
+    found = SegmentScores.of_valid(parts + scorer.flush())
+    expected = jax.jit(detector.score)(model.variables, video, valid)
+    np.testing.assert_array_equal(found.times, np.flatnonzero(valid))
+    np.testing.assert_allclose(found.scores, expected[valid], atol=1e-5)
+    assert max(delays) < 80
+
+
+@pytest.mark.parametrize(
+    ("segments", "mask", "message"),
+    [
+        (np.zeros((3, 5, 48, 64)), None, r"shape .3, 5, 48, 64.*takes.*.5, 96, 128."),
+        (np.zeros((3, 5, 96, 128, 3)), None, "frames, height, width"),
+        (np.zeros((0, 5, 96, 128)), None, "one or more"),
+        (np.zeros((3, 5, 96, 128)), np.ones(4, bool), "mask has the shape"),
+        ("monday.mp4", None, "must be an array"),
+    ],
+)
+def test_the_loaded_function_refuses_other_input(trained, segments, mask, message):
+    variables, score = htsnet_jax.load(trained)
+    with pytest.raises(UserError, match=message):
+        score(variables, segments, mask)
+
+
+@pytest.mark.usefixtures("unoptimised")
 def test_a_crop_has_the_heat_of_its_place_in_the_frame():
-    detector = Detector(tiny())
+    detector = tiny_detector()
     variables = shaken(detector)
     frame = jnp.asarray(np.random.default_rng(0).integers(0, 255, (1, 5, 100, 120)))
-    places = places_of(jnp.array([[8, 20]]), (48, 48), (100, 120))
-    crop = detector.encode(variables, frame[..., 8:56, 20:68], places).heat
-    whole = detector.encode(variables, frame).heat
+    places = positions_of(jnp.array([[8, 20]]), (48, 48), (100, 120))
+    crop = jax.jit(detector.encode)(variables, frame[..., 8:56, 20:68], places).heat
+    whole = jax.jit(detector.encode)(variables, frame).heat
     np.testing.assert_allclose(crop[0, 4:-4, 4:-4], whole[0, 6:10, 9:13], atol=1e-3)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_load_gives_the_commands_scores_under_jit_vmap_and_grad(trained, scene):
     variables, score = htsnet_jax.load(trained)
     segments = htsnet_jax.read_segments(trained, scene / "test" / "runner1", fps=10)

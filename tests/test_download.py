@@ -11,7 +11,7 @@ import pytest
 
 from htsnet_jax import UserError
 from htsnet_jax.cli.main import main
-from htsnet_jax.data.download import ARCHIVES, Archive, download
+from htsnet_jax.datasets.download import ARCHIVES, Archive, download
 
 
 @pytest.fixture

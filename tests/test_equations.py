@@ -1,6 +1,7 @@
 """Eq. 7-13 on cases small enough to work out by hand."""
 
 from math import log
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -8,16 +9,23 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
-from htsnet_jax.model.crops import crop_segments
 from htsnet_jax.model.detector import Detector
 from htsnet_jax.model.pattern import summarise
-from htsnet_jax.scoring.events import best_run, kept_segments
-from htsnet_jax.training import losses
-from htsnet_jax.training.cleaner import CleanerStep, Survey, confident_set, crop_statistics
-from htsnet_jax.training.clips import Clips
+from htsnet_jax.scoring.events import best_range, kept_segments
+from htsnet_jax.training.data.segment_index import Groups
+from htsnet_jax.training.fit import initial_state
+from htsnet_jax.training.schedule import Schedule
 from htsnet_jax.training.sharding import Devices
-from htsnet_jax.training.state import Phase, initial_state
-from tests.helpers import tiny
+from htsnet_jax.training.weak import losses
+from htsnet_jax.training.weak.cleaner import CleanerPhase
+from htsnet_jax.training.weak.pseudo_labels import PseudoLabels, confident_set, crop_statistics
+from htsnet_jax.video.input_spec import InputKind, InputSpec
+from tests.helpers import initial_variables, tiny, tiny_detector
+
+
+def for_features(crops):
+    return Detector.build(tiny(), InputSpec(InputKind.FEATURES, crops=crops, feature_dim=4))
+
 
 P = jnp.asarray(logit([[0.5, 0.8, 0.1, 0.3]]))
 
@@ -45,18 +53,30 @@ def test_the_confident_set_has_the_least_variance():
     assert np.flatnonzero(confident_set(variance, 0.3)).tolist() == [1, 3, 5]
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_cleaner_step_sums_both_losses_and_moves_the_mean_halfway():
-    detector, phase = Detector(tiny(), width=4), Phase("cleaner", 0, 10, 0.01)
-    state = jax.jit(lambda: initial_state(detector, phase, 5))()
+    detector, schedule, data = (
+        for_features(1),
+        Schedule(0, 0, 10, 0.01),
+        SimpleNamespace(segments=None),
+    )
+    setup = SimpleNamespace(config=tiny(), detector=detector, devices=Devices.all(), data=data)
+    state = initial_state(setup, schedule)
     y, sure = np.array([0, 0, 0.9, 0.2, 0.6], np.float32), np.array([1, 1, 1, 0, 0], bool)
     state = jax.device_get(state._replace(labels=state.labels | {"mean": y}))
-    seen = Survey(np.array([-2, 1, 3, -1, 0.0]), np.random.default_rng(0).random((5, 16)), y, sure)
-    clips = Clips(*map(np.array, (range(5), [0, 0, 1, 1, 1], [0, 2], [2, 3], [0], [1])))
-    after, parts = jax.jit(CleanerStep(detector, Devices.all(), phase))(state, clips, seen)
+    seen = PseudoLabels(
+        np.array([-2, 1, 3, -1, 0.0]), np.random.default_rng(0).random((5, 16)), y, sure
+    )
+    clips = Groups(*map(np.array, ([0, 2], [2, 3], [0], [1])))
+    after, parts = jax.jit(CleanerPhase(setup, schedule, None, True).step)(
+        state, schedule, clips, seen
+    )
 
     def scores(part):
         window = (jnp.asarray(x[None, part]) for x in (seen.logit, seen.feature, y >= 0))
-        return expit(np.asarray(jax.jit(detector.branches)(state.variables, *window))[0].mean(0))
+        return expit(
+            np.asarray(jax.jit(detector.head_on_windows)(state.variables, *window))[0].mean(0)
+        )
 
     p = np.concatenate([scores(slice(0, 2)), scores(slice(2, 5))])
     direct = -np.log(1 - p[:2]).mean(), -(0.9 * log(p[2]) + 0.1 * log(1 - p[2]))
@@ -70,7 +90,9 @@ def test_a_cleaner_step_sums_both_losses_and_moves_the_mean_halfway():
 
 def test_each_of_the_ten_crops_knows_where_its_cells_came_from():
     frame = jnp.asarray(np.stack([*np.mgrid[:40, :64] + 0.5, np.zeros((40, 64))]))
-    pixels, places = crop_segments(jnp.tile(frame, (10, 1, 1, 1)), jnp.arange(10))
+    pixels, places = jax.jit(tiny_detector().encoder.crop)(
+        jnp.tile(frame, (10, 1, 1, 1)), jnp.arange(10)
+    )
     assert len({crop.tobytes() for crop in np.asarray(pixels)}) == 10
     np.testing.assert_allclose(
         pixels[:, 0, :, 0].reshape(10, -1, 4).mean(2), places.rows * 40, 1e-5
@@ -81,19 +103,19 @@ def test_each_of_the_ten_crops_knows_where_its_cells_came_from():
 
 
 def test_variance_comes_from_the_crops_or_else_from_dropout():
-    detector, key = Detector(tiny(), width=4), jax.random.key(0)
-    variables, rows = jax.jit(detector.init)(key), jax.random.normal(key, (2, 3, 4))
-    each = expit([detector.encode(variables, rows[:, i, None]).logit for i in range(3)])
+    detector, key = for_features(3), jax.random.key(0)
+    variables, rows = initial_variables(detector), jax.random.normal(key, (2, 3, 4))
+    each = expit([jax.jit(detector.encode)(variables, rows[:, i, None]).logit for i in range(3)])
     found = crop_statistics(detector, variables, rows, key)
     np.testing.assert_allclose(found, [each.mean(0), each.var(0)], atol=1e-6)
-    assert (crop_statistics(detector, variables, rows[:, :1], key)[1] > 1e-6).all()
+    assert (crop_statistics(for_features(1), variables, rows[:, :1], key)[1] > 1e-6).all()
 
 
 def test_kept_segments_pass_both_conditions():
     scores = np.array([0.9, 0.1, 0.5, 0.6, 0.49, 0.7, 0.8, 0.75])
     assert np.flatnonzero(kept_segments(scores, 0.5, 2)).tolist() == [2, 3, 5, 6, 7]
     assert np.flatnonzero(kept_segments(scores, 0.5, 3)).tolist() == [5, 6, 7]
-    assert best_run(scores, 2) == slice(6, 8)
+    assert best_range(scores, 2) == slice(6, 8)
 
 
 def test_the_pattern_classifier_sees_time_order():

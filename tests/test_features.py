@@ -1,14 +1,17 @@
 import shutil
 
+import jax
 import numpy as np
 import pytest
 
 import htsnet_jax
 from htsnet_jax import UserError
-from htsnet_jax.data.features import read_features, row_edges
-from htsnet_jax.data.sources import Source, find_inputs
-from htsnet_jax.run import Checkpoints
-from tests.helpers import read_csv, tiny, weights, write_features
+from htsnet_jax.config import Footage
+from htsnet_jax.video.features import read_features, row_edges
+from htsnet_jax.video.input_spec import InputKind, InputSpec
+from htsnet_jax.video.readers import open_reader
+from htsnet_jax.video.sources import Source, find_inputs
+from tests.helpers import read_csv, stop_at, tiny, weights, write_features
 
 ROWS = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
 QUICK = {"steps": 100, "weak.classifier_steps": 40, "weak.cleaner_steps": 20, "fps": None}
@@ -56,16 +59,17 @@ def test_a_faulty_file_is_named(tmp_path, content, message):
     path = tmp_path / "bad.npy"
     path.touch() if content is None else np.save(path, content)
     with pytest.raises(UserError, match=f"bad.npy {message}"):
-        read_features(Source("bad", path), (1, 3))
+        spec = InputSpec(InputKind.FEATURES, crops=1, feature_dim=3)
+        open_reader(Source("bad", path), spec, Footage())
 
 
 def test_rows_map_to_frames(tmp_path):
     assert row_edges(Source("a", tmp_path), 3, 16).tolist() == [0, 16, 32, 48]
     assert row_edges(Source("a", tmp_path, frames=55), 3, 16).tolist() == [0, 16, 32, 55]
     assert row_edges(Source("a", tmp_path, frames=90), 3, None).tolist() == [0, 30, 60, 90]
-    with pytest.raises(UserError, match="Give --frames_per_row"):
+    with pytest.raises(UserError, match="Give --frames-per-row"):
         row_edges(Source("a", tmp_path), 3, None)
-    with pytest.raises(UserError, match="speak of 900 frames"):
+    with pytest.raises(UserError, match="are for 900 frames"):
         row_edges(Source("a", tmp_path, frames=900), 3, 16)
 
 
@@ -88,21 +92,14 @@ def test_predict_and_load_agree_on_features(learned, tmp_path):
     file = data / "test/Fire/Firetest0.npy"
     (video,) = htsnet_jax.predict(run, [file], tmp_path, frames_per_row=1).videos
     variables, score = htsnet_jax.load(run)
-    found = score(variables, htsnet_jax.read_segments(run, file).values)
+    found = jax.jit(score)(variables, htsnet_jax.read_segments(run, file).values)
     np.testing.assert_allclose(found, video.scores, atol=1e-5)
 
 
 def test_a_run_resumes_exactly_from_inside_and_between_all_phases(learned, tmp_path, monkeypatch):
     data, run, _ = learned
-    save, stops = Checkpoints.save, [50, 101, 111, 121, 142, 173]
-
-    def save_and_die(self, step, items):
-        save(self, step, items)
-        if stops and step == stops[0]:
-            raise SystemExit(stops.pop(0))
-
-    monkeypatch.setattr(Checkpoints, "save", save_and_die)
-    for stop in list(stops):
+    stop_at(monkeypatch, stops := [50, 101, 111, 121, 142, 173])
+    for stop in stops:
         every = 50 if stop == 50 else 10
         config = tiny(QUICK | {"machine.log_every": every, "machine.save_every_s": 0})
         with pytest.raises(SystemExit):

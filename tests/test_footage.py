@@ -7,26 +7,26 @@ from PIL import Image
 import htsnet_jax
 from htsnet_jax import UserError
 from htsnet_jax.config import Footage
-from htsnet_jax.data.scene import SIZE, render, write_frames
-from htsnet_jax.data.segments import segments_of
-from htsnet_jax.data.sources import Source
-from htsnet_jax.data.ticks import TickReader, working_size
-from htsnet_jax.run import Run
-from htsnet_jax.scoring.scorer import Scorer
-from tests.helpers import tiny, write_video
+from htsnet_jax.datasets.demo import SIZE, render, write_frames
+from htsnet_jax.runs.folder import RunFolder
+from htsnet_jax.scoring.videos import score_video
+from htsnet_jax.video.resample import FrameSampler, working_size
+from htsnet_jax.video.segments import segments_of
+from htsnet_jax.video.sources import Source
+from tests.helpers import STREAMED, tiny, write_video
 
 CLIP = render(7, 80, "runner", (31, 55))
 
 
 def read(path, fps=None, footage=None, size=SIZE):
-    reader = TickReader(Source("clip", path, fps=fps), footage or Footage(), size)
+    reader = FrameSampler(Source("clip", path, fps=fps), footage or Footage(), size)
     return list(reader), reader.times
 
 
 def assert_is_the_clip(path, fps=None, frames=80, error=3):
-    ticks, times = read(path, fps)
+    samples, times = read(path, fps)
     assert len(times) == frames
-    found = np.stack([tick.pixels for tick in ticks]).astype(float)
+    found = np.stack([sample.pixels for sample in samples]).astype(float)
     # Where the movers are, so that a wrong frame would show.
     assert abs(found - CLIP[::2])[CLIP[::2] < 100].mean() < 3 * error
     assert abs(found - CLIP[::2]).mean() < error
@@ -34,9 +34,8 @@ def assert_is_the_clip(path, fps=None, frames=80, error=3):
 
 @pytest.fixture(scope="module")
 def score(trained):
-    run = Run.open(trained)
-    scorer = Scorer(run)
-    return lambda path, fps=None: scorer.score(Source("clip", path, fps=fps), run.threshold())
+    model = RunFolder.open(trained).model()
+    return lambda path, fps=None: score_video(model, Source("clip", path, fps=fps))
 
 
 @pytest.mark.parametrize(
@@ -103,8 +102,8 @@ def test_a_clip_shorter_than_a_segment(score, tmp_path, caplog):
 def test_one_video_is_enough_to_train_on(tmp_path):
     (tmp_path / "train").mkdir()
     write_video(tmp_path / "train/long.mp4", render(0, 800))
-    htsnet_jax.train(tiny({"steps": 2, "fps": None}), tmp_path, tmp_path / "run")
-    assert 0.5 <= Run.open(tmp_path / "run").threshold() < 1
+    htsnet_jax.train(tiny({"steps": 2, "fps": None} | STREAMED), tmp_path, tmp_path / "run")
+    assert 0.5 <= RunFolder.open(tmp_path / "run").threshold() < 1
 
 
 def test_slow_footage_is_refused_with_the_setting_that_mends_it(tmp_path):
@@ -116,11 +115,11 @@ def test_slow_footage_is_refused_with_the_setting_that_mends_it(tmp_path):
 
 def test_no_segment_spans_a_gap(tmp_path):
     times = np.arange(80) / 10 + 3600 * (np.arange(80) >= 40)
-    ticks, found = read(write_video(tmp_path / "a.mkv", CLIP, times=times))
+    samples, found = read(write_video(tmp_path / "a.mkv", CLIP, times=times))
     np.testing.assert_allclose(found, times, atol=1e-3)
-    sound = [s.time_s for s in segments_of(ticks, Footage()) if s.values is not None]
-    assert len(sound) >= 15
-    assert all(time < 3.55 or time > 3604.35 for time in sound)
+    valid = [s.time_s for s in segments_of(samples, Footage()) if s.values is not None]
+    assert len(valid) >= 15
+    assert all(time < 3.55 or time > 3604.35 for time in valid)
 
 
 def test_a_broken_or_missing_frame_keeps_its_place_and_raises_no_alarm(score, tmp_path, caplog):
@@ -146,9 +145,9 @@ def test_a_broken_frame_in_a_video_file_keeps_its_place(tmp_path, caplog):
     end = data.index(b"\xff\xd9", start)
     data[start:end] = bytes(end - start)
     (tmp_path / "a.avi").write_bytes(data)
-    ticks, times = read(tmp_path / "a.avi")
+    samples, times = read(tmp_path / "a.avi")
     assert len(times) == 80
-    assert [i for i, tick in enumerate(ticks) if tick.pixels is None] == [10]
+    assert [i for i, sample in enumerate(samples) if sample.pixels is None] == [10]
     assert "frame 21 is broken" in caplog.text
 
 
@@ -191,10 +190,10 @@ def test_resolution_crop_and_ignored_areas(tmp_path):
     source = Source("a", folder, fps=10)
     assert working_size(source, Footage(max_rows=48)) == (48, 64)
     footage = Footage(crop=(0.5, 0.25, 1, 1), ignore=((0.75, 0, 1, 0.5),))
-    (tick,), _ = read(folder, 10, footage, working_size(source, footage))
+    (sample,), _ = read(folder, 10, footage, working_size(source, footage))
     expected = CLIP[0].copy()
     expected[:48, 96:] = 128
-    np.testing.assert_array_equal(tick.pixels, expected[24:, 64:])
+    np.testing.assert_array_equal(sample.pixels, expected[24:, 64:])
 
 
 def test_another_camera_is_told_from_other_light(score, tmp_path, caplog):

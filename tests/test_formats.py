@@ -58,6 +58,7 @@ def test_a_stored_run_keeps_its_scores(stored, name):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_stopped_run_resumes_with_the_same_command(stored):
     run, unbroken = stored / "stopped", stored / "weak"
     htsnet_jax.train(config_of(stored, "weak"), stored / "data/classes", run)

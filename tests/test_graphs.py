@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from htsnet_jax.config import Graph
 from htsnet_jax.model import graphs
 from htsnet_jax.model.head import GraphHead
-from htsnet_jax.model.windows import plan_windows
+from htsnet_jax.model.windows import Windows
 
 
 def dense_adjacencies(x, reach):
@@ -55,9 +55,10 @@ def test_head_and_its_gradients_equal_the_dense_reading(reach):
     rng = np.random.default_rng(0)
     head = GraphHead(Graph(reach=reach, embedding=(5,), hidden=4, anchored=False))
     x, mask = jnp.asarray(rng.normal(size=(7, 3)), jnp.float32), jnp.ones(7, bool)
-    params = head.init(jax.random.key(1), x[:, 0], x, mask)["params"]
+    params = jax.jit(head.init)(jax.random.key(1), x[:, 0], x, mask)["params"]
     mixer = rng.normal(size=(2, 7))
 
+    @jax.jit
     def sparse(params, x):
         return head.apply({"params": params}, jnp.zeros(7), x, mask)
 
@@ -80,7 +81,7 @@ def test_an_untrained_anchored_head_is_plain_propagation():
     rng = np.random.default_rng(0)
     logit, x = rng.normal(0, 4, 12), rng.normal(size=(12, 3))
     inputs = jnp.asarray(logit), jnp.asarray(x), jnp.ones(12, bool)
-    output, _ = GraphHead(Graph(reach=3)).init_with_output(jax.random.key(0), *inputs)
+    output, _ = jax.jit(GraphHead(Graph(reach=3)).init_with_output)(jax.random.key(0), *inputs)
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
     evidence, distance = (
         np.sin(np.arctan(logit / 1.25)),
@@ -95,8 +96,16 @@ def test_an_untrained_anchored_head_is_plain_propagation():
     np.testing.assert_allclose(output, expected, atol=1e-4)
 
 
+@jax.jit(static_argnums=0)
+def blend_own_numbers(windows, count):
+    def head(index, mask):
+        return jnp.where(mask, index + 1.0, -1e6)[:, None]
+
+    return windows.blend(head, jnp.ones(400, bool), count)[:, 0]
+
+
 @given(st.integers(1, 400), st.sampled_from([None, 1, 5]))
-def test_windows_cover_every_segment_once_in_sum(count, reach):
-    index, real, weight = plan_windows(count, Graph(reach=reach))
-    np.testing.assert_allclose(np.bincount(index.ravel(), weight.ravel()), np.ones(count), 1e-6)
-    assert not weight[~real].any()
+def test_windows_cover_every_segment_once_in_sum_and_padding_never(count, reach):
+    number = np.arange(1, 401)
+    found = blend_own_numbers(Windows(64, reach), count)
+    np.testing.assert_allclose(found, number * (number <= count), 1e-6)

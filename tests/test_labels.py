@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htsnet_jax import UserError
-from htsnet_jax.data.label_files import read_labels
-from htsnet_jax.data.sources import Source
-from htsnet_jax.data.tables import escape, read_table, unescape, write_table
+from htsnet_jax.csv_files import escape, read_csv_rows, unescape, write_csv
+from htsnet_jax.datasets.labels.read import read_labels
+from htsnet_jax.video.sources import Source
 
 HEADER = "video,start_frame,end_frame\n"
 TIMES = np.arange(1000) / 10
@@ -126,5 +126,5 @@ def test_names_are_never_formulas_and_come_back_whole(tmp_path_factory, name):
     assert escape(name)[0] not in "=+-@\t"
     assert unescape(escape(name)) == name
     path = tmp_path_factory.getbasetemp() / "names.csv"
-    write_table(path, ("video", "n"), [(name + "x", 1)])
-    assert [row.cells["video"] for row in read_table(path, ("video",))] == [name + "x"]
+    write_csv(path, ("video", "n"), [(name + "x", 1)])
+    assert [row.cells["video"] for row in read_csv_rows(path, ("video",))] == [name + "x"]

@@ -1,8 +1,8 @@
 import pytest
 
 from htsnet_jax import UserError
-from htsnet_jax.data.layout import find_dataset
-from htsnet_jax.data.sources import find_inputs
+from htsnet_jax.datasets.layout import find_dataset
+from htsnet_jax.video.sources import find_inputs
 
 
 def tree(root, *names):

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.optimize import brentq
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from htsnet_jax.evaluation.metrics import measure
+from htsnet_jax.results.metrics import measure
 from htsnet_jax.scoring.events import find_events
-from htsnet_jax.scoring.results import FrameScores
+from htsnet_jax.scoring.frames import FrameScores
 
 
 def video(name, scores, **more):

@@ -1,9 +1,14 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 from scipy import ndimage
 
-from htsnet_jax.model.motion import describe, flow
+from htsnet_jax.config import Flow
+from htsnet_jax.model.flow import cell_flow, motion_features
+
+flow = jax.jit(partial(cell_flow, damping=5.0), static_argnums=1)
 
 
 def drifting(velocity, frames=3, side=48):
@@ -16,11 +21,10 @@ def drifting(velocity, frames=3, side=48):
 
 @pytest.mark.parametrize("scale", [1, 2])
 def test_flow_finds_a_known_velocity(scale):
-    find = jax.jit(flow, static_argnums=1)
     for velocity in ((0, 0), (0.5, 0), (-1, 1.5)):
-        down, right, misfit, _ = find(drifting(velocity), scale)
+        down, right, residual, _ = flow(drifting(velocity), scale)
         np.testing.assert_allclose([np.median(down), np.median(right)], velocity, atol=0.2)
-        assert np.median(misfit) < 0.01 + 0.5 * np.hypot(*velocity)
+        assert np.median(residual) < 0.01 + 0.5 * np.hypot(*velocity)
 
 
 def test_flow_is_the_damped_least_squares_fit_around_a_cell():
@@ -30,13 +34,15 @@ def test_flow_is_the_damped_least_squares_fit_around_a_cell():
     slopes = np.stack([slope[window].ravel() for slope in np.gradient((first + second) / 2)], 1)
     change = (second - first)[window].ravel()
     expected = np.linalg.solve(slopes.T @ slopes + 5 * 144 * np.eye(2), -slopes.T @ change)
-    down, right, *_ = jax.jit(flow, static_argnums=1)(frames[None], 1)
+    down, right, *_ = flow(frames[None], 1)
     np.testing.assert_allclose([down[0, 0, 3, 4], right[0, 0, 3, 4]], expected, atol=1e-4)
 
 
-def test_a_change_of_light_is_misfit_and_a_blank_picture_is_still():
+def test_a_change_of_light_is_residual_and_a_blank_picture_is_still():
     lit = np.full((1, 3, 48, 48), 90, "f") + 30 * np.arange(3, dtype="f")[:, None, None]
-    down, right, misfit, _ = jax.jit(flow, static_argnums=1)(lit, 1)
+    down, right, residual, _ = flow(lit, 1)
     assert abs(down).max() == abs(right).max() == 0
-    assert misfit.min() > 5
-    assert np.isfinite(jax.jit(describe)(np.zeros((1, 3, 18, 21), np.uint8))).all()
+    assert residual.min() > 5
+    assert np.isfinite(
+        jax.jit(motion_features, static_argnums=1)(np.zeros((1, 3, 18, 21), np.uint8), Flow())
+    ).all()

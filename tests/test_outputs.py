@@ -10,16 +10,16 @@ import pytest
 
 import htsnet_jax
 from htsnet_jax import UserError
-from htsnet_jax.commands import batch
-from htsnet_jax.data.scene import render, write_frames
-from htsnet_jax.evaluation.outcome import Outcome
-from htsnet_jax.report.page import write_page
-from htsnet_jax.report.plots import timeline
-from htsnet_jax.run import Run
+from htsnet_jax.datasets.demo import render, write_frames
+from htsnet_jax.results import folder
+from htsnet_jax.results.outcome import Outcome
+from htsnet_jax.results.report.page import write_page
+from htsnet_jax.results.report.plots import timeline
+from htsnet_jax.results.score_files import read_scores
+from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.events import find_events, threshold_for
-from htsnet_jax.scoring.results import FrameScores, read_scores
-from tests.helpers import read_csv, write_video
-from tests.test_commands import run
+from htsnet_jax.scoring.frames import FrameScores
+from tests.helpers import read_csv, run, write_video
 
 RUNNER = render(7, 80, "runner", (31, 55))
 
@@ -70,7 +70,7 @@ def test_a_full_disk_leaves_the_old_results_or_none(trained, scene, tmp_path, mo
     assert run(*command, "--no-report", "--out", tmp_path / "old") == 0
     before = {path: path.read_bytes() for path in (tmp_path / "old").iterdir()}
     assert tmp_path / "old/report.html" not in before
-    monkeypatch.setattr(batch, "write_page", full)
+    monkeypatch.setattr(folder, "write_page", full)
     for out in ("old", "new"):
         assert run(*command, scene / "test/walk3", "--out", tmp_path / out) == 2
     assert "No space left" in capsys.readouterr().err
@@ -117,18 +117,18 @@ def test_the_threshold_falls_until_one_more_alarm_would_sound(allowed, expected)
 
 def test_calibrate(run_copy, scene, tmp_path):
     write_frames(calm := tmp_path / "data/test/calm", render(50, 600))
-    before = Run.open(run_copy).threshold()
+    before = RunFolder.open(run_copy).threshold()
     with pytest.raises(UserError, match=r"1\.0 minutes of footage are too short.*60\.0 minutes"):
         htsnet_jax.calibrate(run_copy, [calm], 1, fps=10)
     for used in ("train/walk1", "test/walk3"):
         with pytest.raises(UserError, match="other normal footage"):
             htsnet_jax.calibrate(run_copy, [scene / used], 600)
-    assert Run.open(run_copy).threshold() == before
+    assert RunFolder.open(run_copy).threshold() == before
 
     assert (
         run("calibrate", "--run", run_copy, "--false-alarms-per-hour", 60, "--fps", 10, calm) == 0
     )
     assert len(htsnet_jax.predict(run_copy, [calm], tmp_path / "p", 10, report=False).events) == 1
     shutil.copytree(scene / "test/cart2", tmp_path / "data/test/cart2")
-    with pytest.raises(UserError, match="calm has shaped the weights or threshold"):
+    with pytest.raises(UserError, match="calm was used to train or calibrate"):
         htsnet_jax.evaluate(run_copy, tmp_path / "data", out=tmp_path / "e", fps=10)

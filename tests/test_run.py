@@ -9,22 +9,14 @@ import pytest
 
 import htsnet_jax
 from htsnet_jax import UserError
-from tests.helpers import start, tiny, weights
+from htsnet_jax.runs import migrations
+from htsnet_jax.runs.folder import RunFolder
+from tests.helpers import saved_step, start, tiny, wait_for, weights
 
 
 def launch(scene, out):
     often = "--machine.save_every_s", 0, "--machine.log_every", 10
     return start("train", "--config", "tiny", "--fps", 10, "--data", scene, "--out", out, *often)
-
-
-def wait_for(process, condition):
-    while not condition():
-        assert process.poll() is None, process.communicate()[0]
-        time.sleep(0.002)
-
-
-def saved_step(out):
-    return max((int(p.name) for p in out.glob("checkpoints/*") if p.name.isdigit()), default=0)
 
 
 def half_saved(out):
@@ -104,6 +96,29 @@ def test_a_later_format_is_refused(run_copy):
     (run_copy / "run.json").write_text(json.dumps(record | {"format": 99}))
     with pytest.raises(UserError, match="format 99"):
         htsnet_jax.load(run_copy)
+
+
+def test_a_setting_that_a_run_lacks_never_takes_todays_default(run_copy):
+    file = run_copy / "config.yaml"
+    file.write_text(file.read_text().replace("damping: 5.0", ""))
+    with pytest.raises(UserError, match=r"lacks the setting flow\.damping"):
+        htsnet_jax.load(run_copy)
+
+
+def test_a_migration_adds_and_removes_settings(run_copy, monkeypatch):
+    file, today = run_copy / "config.yaml", migrations.FORMAT
+    file.write_text(file.read_text().replace("damping: 5.0", "retired: 1"))
+    change = migrations.Migration(added={"flow.damping": 7.0}, removed={"flow.retired": 1})
+    monkeypatch.setitem(migrations.MIGRATIONS, today, change)
+    monkeypatch.setattr(migrations, "FORMAT", today + 1)
+    run = RunFolder.open(run_copy)
+    assert run.config.flow.damping == run.config_to_resume(tiny()).flow.damping == 7
+    assert run.changes_to(tiny({"flow.damping": 6})) == ["flow.damping is 7.0, not 6.0"]
+
+
+def test_a_format_1_backbone_run_gets_its_kind_of_input():
+    record, _ = migrations.upgrade_run(1, {"size": [32, 40], "width": 512, "crops": None}, {})
+    assert (record["input"], record["crops"]) == ("backbone", 10)
 
 
 def test_a_damaged_checkpoint_is_named(run_copy):

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htsnet_jax import UserError
-from htsnet_jax.data import splits
-from htsnet_jax.data.labels import Range, Truth
-from htsnet_jax.data.layout import Dataset
-from htsnet_jax.data.sources import Source
+from htsnet_jax.datasets import splits
+from htsnet_jax.datasets.labels.truth import Range, Truth
+from htsnet_jax.datasets.layout import Dataset
+from htsnet_jax.video.sources import Source
 
 
 def folds(protocol, seed, anomalous=9, calm=3):
@@ -16,7 +16,7 @@ def folds(protocol, seed, anomalous=9, calm=3):
     test = [Source(f"t{i}", Path(f"test/t{i}")) for i in range(anomalous + calm)]
     truths = {s.name: Truth("", [Range(1, 2, "")] * (i < anomalous)) for i, s in enumerate(test)}
     dataset = Dataset(Path(), train, test, None)
-    clips = splits.clips_of(dataset, truths)
+    clips = splits.videos_of(dataset, truths)
     split = splits.draw_split(protocol, clips, seed)
     return dataset, split, [splits.apply_split(dataset, clips, split, fold) for fold in split]
 

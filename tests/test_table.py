@@ -11,16 +11,17 @@ from sklearn.metrics import roc_auc_score
 
 import htsnet_jax
 from htsnet_jax import Config, UserError, load_config
+from htsnet_jax.auc_table.bootstrap import interval, resampled_auc
+from htsnet_jax.auc_table.charts import write_charts
+from htsnet_jax.auc_table.formats import notes_for, write_tables
+from htsnet_jax.auc_table.jobs import MAIN, Job, plan_jobs
+from htsnet_jax.auc_table.published import Published, find_published
+from htsnet_jax.auc_table.rows import measured_rows, published_rows
+from htsnet_jax.auc_table.trials import Frames, Trial
 from htsnet_jax.cli.main import main
-from htsnet_jax.commands.datasets import open_dataset, with_labels
-from htsnet_jax.data.label_files import read_labels
-from htsnet_jax.evaluation.bootstrap import interval, resampled_auc
-from htsnet_jax.evaluation.jobs import MAIN, Job, plan_jobs
-from htsnet_jax.evaluation.published import Published, find_published
-from htsnet_jax.evaluation.rows import measured_rows, published_rows
-from htsnet_jax.evaluation.trials import Frames, Trial
-from htsnet_jax.report.charts import write_charts
-from htsnet_jax.report.table import notes_for, write_tables
+from htsnet_jax.commands.inputs import open_dataset
+from htsnet_jax.datasets.labelled import with_labels
+from htsnet_jax.datasets.labels.read import read_labels
 from tests.helpers import read_csv, tiny, write_features
 
 
@@ -134,7 +135,7 @@ def test_variants_are_layered_over_the_table_s_own_settings(tmp_path, scene):
         "  - {name: No L_I, config: beside.yaml, protocol: weak-cv,\n"
         "     settings: {weak: {indirect: 0}, training.batch: 4}}\n"
     )
-    clips = with_labels(open_dataset(scene, tiny()), None, None, False).clips()
+    clips = with_labels(open_dataset(scene, tiny()), None, None, False).videos()
     jobs = plan_jobs(load_config(tmp_path / "table.yaml"), clips)
     names = ["htsnet-seed5", "htsnet-seed6", "no-l-i-seed5-fold1", "no-l-i-seed5-fold2"]
     assert [job.name for job in jobs] == names
@@ -155,8 +156,8 @@ def test_variants_are_layered_over_the_table_s_own_settings(tmp_path, scene):
         ("[{name: a, config: absent}]", "absent is not a file"),
         ("[{name: a, protocol: weak}]", "weak is not a protocol"),
         ("[{name: a, protocol: weak-6+4}]", "needs 7 anomalous"),
-        ("[{name: a b}, {name: A-B}]", "too like"),
-        ("[{name: encoder alone}]", "too like"),
+        ("[{name: a b}, {name: A-B}]", "too similar"),
+        ("[{name: encoder alone}]", "too similar"),
     ],
 )
 def test_mistakes_are_found_before_any_training(tmp_path, scene, variants, message):
@@ -210,5 +211,5 @@ def test_jobs_run_alone_are_skipped_and_collected(tmp_path, scene, trained, caps
         htsnet_jax.table(tiny({"steps": 301}), scene, out, collect=True)
     with pytest.raises(UserError, match="other data"):
         htsnet_jax.table(Config(), write_features(tmp_path / "features"), out)
-    with pytest.raises(UserError, match="holds no table"):
+    with pytest.raises(UserError, match="is not a table folder"):
         htsnet_jax.table(tiny(), scene, trained)

@@ -1,20 +1,27 @@
 import shutil
+from dataclasses import replace
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import htsnet_jax
 from htsnet_jax import UserError
-from htsnet_jax.data import scene as generated
-from htsnet_jax.run import Run
-from htsnet_jax.training import sampling
+from htsnet_jax.config import with_settings
+from htsnet_jax.datasets import demo as generated
+from htsnet_jax.datasets.layout import find_dataset
+from htsnet_jax.runs.folder import RunFolder
+from htsnet_jax.training import calibration
+from htsnet_jax.training.data.training_set import prepare
+from htsnet_jax.training.schedule import Schedule
 from htsnet_jax.training.sharding import Devices
-from tests.helpers import tiny, weights
+from htsnet_jax.training.synthetic.sampling import CropSampler
+from tests.helpers import STREAMED, initial_variables, tiny, weights
 
 
 def test_a_tiny_run_learns_the_built_in_scene(tmp_path):
-    outcome = htsnet_jax.train(htsnet_jax.load_config("tiny"), out=tmp_path / "run")
+    outcome = htsnet_jax.train(htsnet_jax.load_config("tiny", STREAMED), out=tmp_path / "run")
     assert outcome.metrics["auc"] > 0.97
     assert outcome.metrics["ranges_hit"] == 1
     assert "demonstration" in outcome.metrics["note"]
@@ -22,8 +29,8 @@ def test_a_tiny_run_learns_the_built_in_scene(tmp_path):
 
 
 def test_the_head_is_learned(trained):
-    run = Run.open(trained)
-    before = jax.jit(run.detector.init)(jax.random.key(run.config.seed))["params"]["head"]
+    run = RunFolder.open(trained)
+    before = initial_variables(run.detector)["params"]["head"]
     moved = jax.tree.map(lambda a, b: abs(a - b).max(), before, run.variables()["params"]["head"])
     del moved["centre"]  # Set from the held-out footage, and often to 0.
     assert min(jax.tree.leaves(moved)) > 1e-4
@@ -33,13 +40,49 @@ def test_test_videos_and_labels_do_not_reach_training(trained, scene, tmp_path):
     shutil.copytree(scene / "train", tmp_path / "data" / "train")
     assert htsnet_jax.train(tiny(), tmp_path / "data", tmp_path / "run") is None
     assert weights(tmp_path / "run") == weights(trained)
-    assert Run.open(tmp_path / "run").threshold() == Run.open(trained).threshold()
+    assert RunFolder.open(tmp_path / "run").threshold() == RunFolder.open(trained).threshold()
 
 
-def test_the_step_traces_once_on_clips_of_any_length_and_moves_no_data(tmp_path, monkeypatch):
+def test_the_learning_rate_equals_optaxs_schedule():
+    for steps in (3, 300):
+        expected = optax.warmup_cosine_decay_schedule(0.02, 0.5, steps // 10, steps, 0.0002)
+        done = np.arange(steps)
+        np.testing.assert_allclose(Schedule(0, 7, steps, 0.5).rate(done), expected(done), 0, 1e-6)
+
+
+def test_the_threshold_is_a_quantile_of_held_out_scores_raised_by_a_margin(trained, scene):
+    run = RunFolder.open(trained)
+    model, data = run.model(), prepare(find_dataset(scene, 10).train, run.config)
+    assert calibration.find_threshold(model, data).value == pytest.approx(run.threshold())
+
+    # The one held-out block is the last tenth of the three clips' 180 sampled frames.
+    video = htsnet_jax.read_segments(trained, scene / "train/walk3", 10)
+    held_out, score = video.values[-7:], jax.jit(model.detector.score)
+
+    def shifted(by):
+        variables = jax.device_get(model.variables)
+        variables["params"]["encoder"]["Dense_3"]["bias"] = variables["params"]["encoder"][
+            "Dense_3"
+        ]["bias"] + np.float32(by)
+        return variables
+
+    to_zero = -np.median(jax.jit(model.detector.encode)(model.variables, held_out).logit)
+    for quantile in (0.5, 0.96):
+        config = with_settings(run.config, {"alarm.quantile": quantile})
+        found = calibration.find_threshold(
+            replace(model, config=config, variables=shifted(to_zero)), data
+        )
+        expected = np.quantile(score(shifted(to_zero + 6 / 9**0.5), held_out), quantile)
+        assert expected > 0.6
+        assert found == (pytest.approx(expected, abs=1e-4), 7)
+    assert calibration.find_threshold(replace(model, variables=shifted(-30)), data).value == 0.5
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_the_step_traces_once_on_videos_of_any_length_and_moves_no_data(tmp_path, monkeypatch):
     for frames in (31, 64, 150):
         generated.write_frames(tmp_path / "train" / f"{frames}", generated.render(frames, frames))
-    traces, plan_batch, make_step = [], sampling.plan_batch, Devices.jit
+    traces, choose, make_step = [], CropSampler.choose, Devices.jit
 
     def guarded(*arguments, **options):
         step = make_step(*arguments, **options)
@@ -52,7 +95,7 @@ def test_the_step_traces_once_on_clips_of_any_length_and_moves_no_data(tmp_path,
 
         return call
 
-    monkeypatch.setattr(sampling, "plan_batch", lambda *a: traces.append(1) or plan_batch(*a))
+    monkeypatch.setattr(CropSampler, "choose", lambda *a: traces.append(1) or choose(*a))
     monkeypatch.setattr(Devices, "jit", guarded)
     htsnet_jax.train(tiny({"steps": 12, "machine.log_every": 5}), tmp_path, tmp_path / "run")
     assert len(traces) == 1
@@ -78,7 +121,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(scene, tmp_pat
     with pytest.raises(UserError, match=r"not finite by step 10.*from step 5"):
         htsnet_jax.train(config, scene, tmp_path / "run")
     assert all(
-        np.isfinite(x).all() for x in jax.tree.leaves(Run.open(tmp_path / "run").variables())
+        np.isfinite(x).all() for x in jax.tree.leaves(RunFolder.open(tmp_path / "run").variables())
     )
     with pytest.raises(UserError, match="has not finished"):
         htsnet_jax.evaluate(tmp_path / "run")

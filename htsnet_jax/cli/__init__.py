@@ -1,1 +1,1 @@
-"""Options in, one call, messages out."""
+"""The command line: parses options, calls a command and prints its result."""

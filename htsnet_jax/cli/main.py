@@ -8,17 +8,19 @@ from typing import Any
 
 import htsnet_jax as api
 from htsnet_jax.cli import messages
-from htsnet_jax.cli.options import SETTING, build_parser
+from htsnet_jax.cli.options import build_parser
+from htsnet_jax.cli.settings import SETTING
 from htsnet_jax.config import Config
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
+from htsnet_jax.system import cache_folder
 
 MISTAKE = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     messages.show_log()
-    # Orbax tells of every save through absl.
+    # Orbax logs every save through absl.
     logging.getLogger("absl").setLevel(logging.ERROR)
     try:
         options = vars(build_parser().parse_args(arguments))
@@ -59,17 +61,14 @@ def _run(command: str, options: dict[str, Any]) -> int:
 
 
 def _cache_compilations(config: Config | None) -> None:
-    """JAX's own setting comes first. A program that imports the package decides for itself."""
+    """Keeps compiled code in the cache folder, unless JAX has been told of another place."""
     import jax
 
-    from htsnet_jax.data.store import cache_folder
-
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        # A folder that cannot be written costs only time.
+        # Without the cache, the command is only slower.
         with suppress(OSError):
-            jax.config.update(
-                "jax_compilation_cache_dir", str(cache_folder(config or Config()) / "xla")
-            )
+            folder = cache_folder((config or Config()).machine)
+            jax.config.update("jax_compilation_cache_dir", str(folder / "xla"))
 
 
 def _evaluate(
@@ -91,6 +90,6 @@ def _evaluate(
         or not (rest["labels"] and rest["out"])
     ):
         raise UserError(
-            "--scores needs --labels and --out, and takes no --data, --overlay or --frames_per_row."
+            "--scores needs --labels and --out, and takes no --data, --overlay or --frames-per-row."
         )
     return api.evaluate_scores(scores, threshold=threshold, **rest)

@@ -10,7 +10,7 @@ from htsnet_jax.console import console, log
 
 if TYPE_CHECKING:
     from htsnet_jax.commands.table import Tabulation
-    from htsnet_jax.evaluation.outcome import Outcome
+    from htsnet_jax.results.outcome import Outcome
 
 
 class _Handler(logging.Handler):
@@ -28,7 +28,7 @@ def show_log() -> None:
 
 
 def summarise(outcome: "Outcome") -> None:
-    from htsnet_jax.evaluation.metrics import MEANINGS
+    from htsnet_jax.results.metrics import MEANINGS
 
     frames = sum(len(video.scores) for video in outcome.videos)
     events = "" if outcome.events is None else f", events: {len(outcome.events)}"
@@ -39,14 +39,14 @@ def summarise(outcome: "Outcome") -> None:
     if outcome.demonstration:
         print("These scores are a demonstration: they come from the built-in generated scene.")
     if foreign := [video.video for video in outcome.videos if video.other_camera]:
-        print(f"From another camera, it seems: {', '.join(foreign)}")
+        print(f"These seem to be from another camera: {', '.join(foreign)}")
     if outcome.failures:
         print(f"Not scored: {', '.join(outcome.failures)}")
     print(f"Results are in {outcome.out}")
 
 
 def show_table(result: "Tabulation", jobs: bool) -> None:
-    from htsnet_jax.report.table import cells
+    from htsnet_jax.auc_table.formats import cells
 
     if jobs:
         for number, (name, done) in enumerate(result.jobs.items(), start=1):

@@ -1,1 +1,1 @@
-"""Each command as a typed function."""
+"""One Python function for each command."""

@@ -1,63 +1,66 @@
-"""htsnet calibrate"""
+"""`htsnet calibrate`: sets a run's threshold for a chosen rate of false alarms."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import math
 
-from htsnet_jax.commands.batch import score_all
-from htsnet_jax.commands.datasets import open_inputs
+from htsnet_jax.checks import PathArgument, PathArguments, checked
+from htsnet_jax.commands.batch import Batch
+from htsnet_jax.commands.inputs import open_inputs, require_positive
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
-from htsnet_jax.run import Run, locked
+from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.events import find_events, threshold_for
-from htsnet_jax.scoring.scorer import Scorer
 
-_SURE_ALARMS = 3
+_ENOUGH_ALARMS = 3
 """With fewer alarms than this to count, the rate on other footage may be several times as high."""
 
 
+@checked
 def calibrate(
-    run: str | Path,
-    inputs: Sequence[str | Path],
+    run: PathArgument,
+    inputs: PathArguments,
     false_alarms_per_hour: float,
     fps: float | None = None,
     frames_per_row: int | None = None,
 ) -> float:
-    """Sets the run's threshold from normal footage that it has not seen, and gives it."""
-    opened, rate = Run.open(run), false_alarms_per_hour
-    if not rate > 0:
-        raise UserError("--false-alarms-per-hour must be above 0.")
-    before, sources = opened.threshold(), open_inputs(opened, inputs, fps, frames_per_row)
-    digests = [source.digest() for source in sources]
-    for source, digest in zip(sources, digests, strict=True):
-        if digest in opened.origin.videos or digest in opened.origin.tests:
-            use = "trained" if digest in opened.origin.videos else "tested"
-            raise UserError(f"{run} is {use} on {source.path}. Calibrate on other normal footage.")
-    with locked(opened.path):
-        videos, _, failures = score_all(Scorer(opened), sources, before)
-        if unfit := [*failures, *(video.video for video in videos if video.other_camera)]:
+    """Sets the run's threshold from normal footage that it has not seen, and returns it."""
+    require_positive(false_alarms_per_hour=false_alarms_per_hour)
+    folder, rate = RunFolder.open(run), float(false_alarms_per_hour)
+    model, sources = folder.model(), open_inputs(folder, inputs, fps, frames_per_row)
+    for source in sources:
+        for use, used in (
+            ("trained", folder.trained_on.videos),
+            ("tested", folder.tested_on.tests),
+        ):
+            if source.digest() in used:
+                raise UserError(f"{run} is {use} on {source.path}. Give other normal footage.")
+    with folder.locked():
+        outcome = Batch(model, sources).score()
+        videos, min_segments = outcome.videos, model.config.alarm.min_segments
+        if unfit := [*outcome.failures, *(video.video for video in videos if video.other_camera)]:
             raise UserError(f"The threshold is unchanged. Leave out {', '.join(unfit)}.")
-        if not (hours := sum(video.seconds for video in videos) / 3600) >= 0:
-            raise UserError("A rate per hour needs the frame rate of the features. Give --fps.")
-        if (allowed := int(rate * hours + 1e-6)) < 1:
-            raise UserError(
-                f"{60 * hours:.1f} minutes of footage are too short to measure {rate:g} false "
-                f"alarms an hour: that takes {60 / rate:.1f} minutes at the least, and better "
-                f"{60 * _SURE_ALARMS / rate:.0f}. The threshold is unchanged."
-            )
-        if allowed < _SURE_ALARMS:
-            log.warning(
-                f"{60 * hours:.1f} minutes of footage are short for this rate, so the threshold is "
-                f"rough. {60 * _SURE_ALARMS / rate:.0f} minutes would do."
-            )
-        least = opened.config.alarm.min_segments
-        threshold = threshold_for(videos, allowed, least)
-        opened.set_threshold(threshold, false_alarms_per_hour=rate, hours=hours, videos=digests)
-    events = [event for video in videos for event in find_events(video, threshold, least)]
-    share = sum(e.end_frame - e.start_frame + 1 for e in events) / sum(
-        len(v.scores) for v in videos
-    )
+        hours = sum(video.seconds for video in videos) / 3600
+        threshold = threshold_for(videos, _allowed_alarms(rate, hours), min_segments)
+        digests = [source.digest() for source in sources]
+        folder.set_threshold(threshold, false_alarms_per_hour=rate, hours=hours, videos=digests)
+    events = [event for video in videos for event in find_events(video, threshold, min_segments)]
+    in_alarm = sum(event.end_frame - event.start_frame + 1 for event in events)
     log.info(
-        f"The threshold was {before:.4f}. At the new one, these {60 * hours:.1f} minutes have "
-        f"{len(events)} events, which fill {share:.1%} of the time."
+        f"The threshold was {model.threshold:.4f}. With the new one, these {60 * hours:.1f} "
+        f"minutes have {len(events)} events, which cover "
+        f"{in_alarm / sum(len(video.scores) for video in videos):.1%} of the time."
     )
     return threshold
+
+
+def _allowed_alarms(rate: float, hours: float) -> int:
+    if math.isnan(hours):
+        raise UserError("A rate per hour needs the frame rate of the features. Give --fps.")
+    given, better = f"{60 * hours:.1f} minutes of footage", f"{60 * _ENOUGH_ALARMS / rate:.0f}"
+    if (allowed := int(rate * hours + 1e-6)) < 1:
+        raise UserError(
+            f"{given} are too short. At {rate:g} false alarms an hour, give at least "
+            f"{60 / rate:.1f} minutes, and preferably {better}. The threshold is unchanged."
+        )
+    if allowed < _ENOUGH_ALARMS:
+        log.warning(f"{given} give only a rough threshold. For this rate, give {better} minutes.")
+    return allowed

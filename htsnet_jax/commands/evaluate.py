@@ -1,127 +1,130 @@
-"""htsnet eval"""
+"""`htsnet eval`: measures a run, or any method's scores, against labels."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import replace
 from pathlib import Path
 
-from htsnet_jax.commands import batch
-from htsnet_jax.commands.datasets import Labelled, open_dataset, with_labels
-from htsnet_jax.config import Config, recipe
+from htsnet_jax.checks import PathArgument, PathArguments, as_list, checked
+from htsnet_jax.commands.batch import Batch
+from htsnet_jax.commands.inputs import open_dataset, require_positive
+from htsnet_jax.config import Config
 from htsnet_jax.console import log
-from htsnet_jax.data import scene
-from htsnet_jax.data.label_files import read_labels
-from htsnet_jax.data.sources import Source, require_distinct_names
-from htsnet_jax.data.splits import ANOMALOUS, read_split
+from htsnet_jax.datasets import demo
+from htsnet_jax.datasets.labelled import LabelledDataset, with_labels
+from htsnet_jax.datasets.labels.read import read_labels
+from htsnet_jax.datasets.splits import ANOMALOUS
 from htsnet_jax.errors import UserError
-from htsnet_jax.evaluation.metrics import measure
-from htsnet_jax.evaluation.outcome import Outcome
-from htsnet_jax.evaluation.record import hash_weights, versions
 from htsnet_jax.files import hash_files, hash_json
-from htsnet_jax.model.detector import Variables
-from htsnet_jax.run import SPLIT, Run
+from htsnet_jax.results.folder import Provenance, require_replaceable, write_results
+from htsnet_jax.results.metrics import measure
+from htsnet_jax.results.outcome import Outcome
+from htsnet_jax.results.record import versions
+from htsnet_jax.results.score_files import read_scores
+from htsnet_jax.runs.folder import RunFolder
+from htsnet_jax.runs.migrations import stable_recipe
 from htsnet_jax.scoring.events import find_events
-from htsnet_jax.scoring.folder import Provenance, require_free
-from htsnet_jax.scoring.results import read_scores
-from htsnet_jax.scoring.scorer import Scorer
+from htsnet_jax.video.sources import Source, require_distinct_names
 
 
+@checked
 def evaluate(
-    run: str | Path,
-    data: str | Path | None = None,
-    labels: str | Path | None = None,
-    out: str | Path | None = None,
+    run: PathArgument,
+    data: PathArgument | None = None,
+    labels: PathArgument | None = None,
+    out: PathArgument | None = None,
     subset: bool = False,
     fps: float | None = None,
     frames_per_row: int | None = None,
     report: bool = True,
     overlay: bool = False,
-    variables: Variables | None = None,
 ) -> Outcome:
-    """Scores the test videos, by default the run's own, and measures against their labels.
-
-    `variables` stand in for those of the run's checkpoint.
-    """
-    opened = Run.open(run)
-    origin, config, threshold = opened.origin, opened.config, opened.threshold()
-    labelled, own = _test_data(opened, data, labels, subset, fps, frames_per_row)
+    """Scores the test videos, by default the run's own, and measures against their labels."""
+    require_positive(fps=fps, frames_per_row=frames_per_row)
+    folder = RunFolder.open(run)
+    model = folder.model()
+    labelled, own = _test_data(folder, data, labels, subset, fps, frames_per_row)
     if out is None and not own:
-        raise UserError(f"These are other data or labels than those of {run}, so give --out.")
-    out, sources = Path(out or opened.path / "eval"), labelled.dataset.test
-    batch.refuse_overlay_of_features(sources, overlay)
+        raise UserError(f"These data or labels are not those of {run}, so give --out.")
+    batch = Batch(model, labelled.dataset.test, report, overlay)
+    demonstration = (data or folder.tested_on.data) is None
+    return evaluate_batch(folder, batch, labelled, Path(out or folder.evaluation), demonstration)
 
-    scorer = Scorer(opened, variables)
-    weights, labels_digest = hash_weights(scorer.variables), labelled.labels_digest
-    digests = batch.digests_of(sources)
-    seen = {*origin.videos, *opened.calibrated_on()}
-    for source in sources:
-        if digests.get(source.name) in seen:
+
+def evaluate_batch(
+    run: RunFolder, batch: Batch, labelled: LabelledDataset, out: Path, demonstration: bool
+) -> Outcome:
+    provenance = batch.provenance(labelled.labels_digest)
+    seen = {*run.trained_on.videos, *run.calibrated_on()}
+    for source in batch.sources:
+        if provenance.videos.get(source.name) in seen:
             raise UserError(
-                f"{source.path} has shaped the weights or threshold of {run}, so it cannot test "
-                "them. Remove it, or score it with `htsnet predict`."
+                f"{source.path} was used to train or calibrate {run.path}, so it cannot be a test "
+                "video. Remove it, or score it with `htsnet predict`."
             )
-    require_free(out, Provenance(weights, digests, labels_digest))
-    videos, events, failures = batch.score_all(scorer, sources, threshold)
-    demonstration, truths, metrics = (data or origin.data) is None, None, None
+    elsewhere = f"To keep them, run `htsnet eval --run {run.path}` with another --out."
+    require_replaceable(out, provenance, elsewhere)
+    outcome = replace(batch.score(out), demonstration=demonstration)
     if labelled.truths is None:
         log.info(f"{labelled.dataset.root} has no labels, so there are no metrics.")
-    elif failures:
+    elif outcome.failures:
         log.error("No metrics are given, since they would leave out the videos that failed.")
     else:
-        truths = {v.video: labelled.truths[v.video].per_frame(v.video, v.times) for v in videos}
-        classes = {s.name: s.category for s in sources if s.anomalous and s.category != ANOMALOUS}
-        metrics = measure(videos, truths, events, classes) | {
-            "threshold": threshold,
-            "protocol": origin.protocol,
-            "fold": origin.fold,
-            "seed": config.seed,
+        videos, given = outcome.videos, labelled.truths
+        truths = {v.video: given[v.video].per_frame(v.video, v.times) for v in videos}
+        classes = {s.name: s.category for s in batch.sources if s.anomalous}
+        classes = {name: category for name, category in classes.items() if category != ANOMALOUS}
+        metrics = measure(videos, truths, outcome.events, classes) | {
+            "threshold": outcome.threshold,
+            "protocol": run.trained_on.protocol,
+            "fold": run.trained_on.fold,
+            "seed": run.config.seed,
             "versions": versions(),
             "hashes": {
-                "weights": weights,
-                "config": hash_json(recipe(config)),
-                "labels": labels_digest,
+                "weights": provenance.method,
+                "config": hash_json(stable_recipe(run.config)),
+                "labels": provenance.labels,
             },
-            **({"note": scene.NOTICE} if demonstration else {}),
+            **({"note": demo.NOTICE} if demonstration else {}),
         }
-    provenance = Provenance(weights, {v.video: digests[v.video] for v in videos}, labels_digest)
-    outcome = Outcome(out, videos, threshold, events, failures, truths, metrics, demonstration)
-    return batch.write_outcome(outcome, provenance, report, overlay, scorer, sources)
+        outcome = replace(outcome, truths=truths, metrics=metrics)
+    return batch.write(outcome, provenance)
 
 
 def _test_data(
-    run: Run,
-    data: str | Path | None,
-    labels: str | Path | None,
+    run: RunFolder,
+    data: PathArgument | None,
+    labels: PathArgument | None,
     subset: bool,
     fps: float | None,
     frames_per_row: int | None,
-) -> tuple[Labelled, bool]:
+) -> tuple[LabelledDataset, bool]:
     """The videos to score, and whether they and their labels are the run's own."""
-    origin, config = run.origin, run.config
-    if data is None and origin.data and not Path(origin.data).is_dir():
-        raise UserError(f"{run.path} was trained on {origin.data}, which is gone. Give --data.")
-    dataset = open_dataset(data or origin.data, replace(config, fps=fps or config.fps))
-    if not dataset.test:
-        raise UserError(f"{dataset.root} has no test videos. `htsnet predict` scores any video.")
-    same = not (data or fps) or tuple(s.digest() for s in dataset.test) == origin.tests
-    if not same and fps is None:
-        # The run's frame rate is a fact about its own data only.
-        dataset = open_dataset(data, replace(config, fps=None))
+    stored, config = run.tested_on, run.config
+    if data is None and stored.data and not Path(stored.data).is_dir():
+        raise UserError(f"{run.path} was trained on {stored.data}, which is gone. Give --data.")
+    found = open_dataset(data or stored.data, replace(config, fps=None))
+    if not found.test:
+        raise UserError(f"{found.root} has no test videos. `htsnet predict` scores any video.")
+    dataset = found.at_rate(fps or config.fps) if data or stored.data else found
+    same = not (data or fps) or tuple(s.digest() for s in dataset.test) == stored.tests
     labelled = with_labels(
-        dataset,
+        # The run's frame rate applies to its own data only.
+        dataset if same or fps else found,
         frames_per_row or config.frames_per_row,
-        labels or (origin.labels if same else None),
-        subset or (same and origin.subset),
+        labels or (stored.labels if same else None),
+        subset or (same and stored.subset),
     )
-    own = same and (not (data or labels) or labelled.labels_digest == origin.labels_digest)
-    if same and origin.fold:
-        labelled = labelled.fold(read_split(run.path / SPLIT), origin.fold)
+    own = same and (not (data or labels) or labelled.labels_digest == stored.labels_digest)
+    if same and run.trained_on.fold:
+        labelled = labelled.fold(run.split(), run.trained_on.fold)
     return labelled, own
 
 
+@checked
 def evaluate_scores(
-    scores: str | Path | Sequence[str | Path],
-    labels: str | Path,
-    out: str | Path,
+    scores: PathArguments,
+    labels: PathArgument,
+    out: PathArgument,
     threshold: float | None = None,
     subset: bool = False,
     fps: float | None = None,
@@ -131,15 +134,18 @@ def evaluate_scores(
 
     Several files, such as those of a protocol's folds, are pooled.
     """
-    files = [Path(scores)] if isinstance(scores, str | Path) else [Path(f) for f in scores]
+    require_positive(fps=fps)
+    if threshold is not None and not math.isfinite(threshold := float(threshold)):
+        raise UserError(f"--threshold is {threshold}; it must be a finite number.")
+    if not (files := [Path(file) for file in as_list(scores)]):
+        raise UserError("There is no score file. Name one.")
     truth, found = read_labels(Path(labels)), [(f, v) for f in files for v in read_scores(f, fps)]
     videos, sources = [v for _, v in found], [Source(v.video, file) for file, v in found]
     matched = truth.match(require_distinct_names(sources), subset)
     truths = {v.video: matched[v.video].per_frame(v.video, v.times) for v in videos}
-    least = Config().alarm.min_segments
-    events = (
-        None if threshold is None else [e for v in videos for e in find_events(v, threshold, least)]
-    )
+    events = None
+    if threshold is not None:
+        events = [e for v in videos for e in find_events(v, threshold, Config().alarm.min_segments)]
     provenance = Provenance(hash_files(files), {}, truth.digest())
     metrics = measure(videos, truths, events) | {
         "threshold": threshold,
@@ -149,4 +155,5 @@ def evaluate_scores(
         "hashes": {"scores": provenance.method, "labels": provenance.labels},
     }
     outcome = Outcome(Path(out), videos, threshold, events, truths=truths, metrics=metrics)
-    return batch.write_outcome(outcome, provenance, report)
+    write_results(outcome, provenance, report)
+    return outcome

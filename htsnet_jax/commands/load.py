@@ -1,50 +1,52 @@
-"""A trained run, for use in one's own JAX code."""
+"""Loads a trained run as a pure function, for use in your own JAX code."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Bool, Float, Shaped
 
-from htsnet_jax.commands.datasets import open_inputs
+from htsnet_jax.checks import PathArgument, checked
+from htsnet_jax.commands.inputs import open_inputs
 from htsnet_jax.errors import UserError
 from htsnet_jax.model.detector import Variables
-from htsnet_jax.run import Run
-from htsnet_jax.scoring.inputs import open_input
+from htsnet_jax.runs.folder import RunFolder
+from htsnet_jax.video.readers import open_reader
 
 
 class Segments(NamedTuple):
     values: Shaped[np.ndarray, "n ..."]
     mask: Bool[np.ndarray, " n"]
-    """False where a segment would span a gap or a broken frame."""
+    """False for a segment that would span a gap or a broken frame."""
     times: Float[np.ndarray, " n"]
-    """Of each middle frame, in seconds; for a feature file, the row's index."""
+    """Of each middle frame, in seconds. For a feature file, the row's index."""
 
 
-def load(run: str | Path) -> tuple[Variables, Callable[..., Float[Array, " n"]]]:
-    """The variables, and a pure function `score(variables, segments, mask=None)`.
+@checked
+def load(run: PathArgument) -> tuple[Variables, Callable[..., Float[Array, " n"]]]:
+    """Gives the variables, and a pure function `score(variables, segments, mask=None)`.
 
-    It takes one video's consecutive segments, as grey levels from 0 to 255 at the run's working
-    size (RGB for a backbone, rows for features), and gives each a score. It works under jit, vmap
-    and grad.
+    The function takes one video's consecutive segments, as `read_segments` gives them, and gives
+    each a score. It works under jit, vmap and grad.
     """
-    opened = Run.open(run)
-    return opened.variables(), opened.detector.score
+    folder = RunFolder.open(run)
+    return folder.variables(), folder.detector.score
 
 
-def read_segments(run: str | Path, video: str | Path, fps: float | None = None) -> Segments:
-    """A whole video's segments in memory, just as the commands cut them."""
-    opened = Run.open(run)
-    source, *others = open_inputs(opened, [video], fps, 1)
+@checked
+def read_segments(run: PathArgument, video: PathArgument, fps: float | None = None) -> Segments:
+    """Reads all of a video's segments into memory, as the commands cut them."""
+    folder = RunFolder.open(run)
+    source, *others = open_inputs(folder, video, fps, frames_per_row=1)
     if others:
         raise UserError(f"{video} holds several videos. Name one.")
-    segments = list(open_input(opened, source))
-    if (sample := next((s.values for s in segments if s.values is not None), None)) is None:
+    reader = open_reader(source, folder.detector.spec, folder.config.footage, folder.backgrounds())
+    segments = [(segment.values, segment.time_s) for segment in reader]
+    if (sample := next((values for values, _ in segments if values is not None), None)) is None:
         raise UserError(f"{video} has no segment free of gaps and broken frames.")
     blank = np.zeros_like(sample)
     return Segments(
-        np.stack([blank if s.values is None else s.values for s in segments]),
-        np.array([s.values is not None for s in segments]),
-        np.array([s.time_s for s in segments]),
+        np.stack([blank if values is None else values for values, _ in segments]),
+        np.array([values is not None for values, _ in segments]),
+        np.array([time_s for _, time_s in segments]),
     )

@@ -1,37 +1,33 @@
-"""htsnet predict"""
+"""`htsnet predict`: scores videos that have no labels."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from htsnet_jax.commands import batch
-from htsnet_jax.commands.datasets import open_inputs
-from htsnet_jax.evaluation.outcome import Outcome
-from htsnet_jax.evaluation.record import hash_weights
-from htsnet_jax.run import Run
-from htsnet_jax.scoring.folder import Provenance, require_free
-from htsnet_jax.scoring.scorer import Scorer
+from htsnet_jax.checks import PathArgument, PathArguments, checked
+from htsnet_jax.commands.batch import Batch
+from htsnet_jax.commands.inputs import open_inputs
+from htsnet_jax.results.folder import require_replaceable
+from htsnet_jax.results.outcome import Outcome
+from htsnet_jax.runs.folder import RunFolder
 
 
+@checked
 def predict(
-    run: str | Path,
-    inputs: Sequence[str | Path],
-    out: str | Path,
+    run: PathArgument,
+    inputs: PathArguments,
+    out: PathArgument,
     fps: float | None = None,
     frames_per_row: int | None = None,
     report: bool = True,
     overlay: bool = False,
 ) -> Outcome:
     """Scores video files, frame folders, or folders of these. Frame folders need `fps`."""
-    opened, out = Run.open(run), Path(out)
-    threshold, sources = opened.threshold(), open_inputs(opened, inputs, fps, frames_per_row)
-    # The results may lie among the inputs, and an overlay is no footage.
+    folder, out = RunFolder.open(run), Path(out)
+    sources = open_inputs(folder, inputs, fps, frames_per_row)
+    # `out` may be inside an input folder, and its overlay videos are not footage.
     sources = [s for s in sources if s.path.resolve().parent != out.resolve()] or sources
-    batch.refuse_overlay_of_features(sources, overlay)
-    scorer = Scorer(opened)
-    weights, digests = hash_weights(scorer.variables), batch.digests_of(sources)
-    require_free(out, Provenance(weights, digests))
-    videos, events, failures = batch.score_all(scorer, sources, threshold)
-    demonstration = opened.origin.data is None
-    outcome = Outcome(out, videos, threshold, events, failures, demonstration=demonstration)
-    provenance = Provenance(weights, {video.video: digests[video.video] for video in videos})
-    return batch.write_outcome(outcome, provenance, report, overlay, scorer, sources)
+    batch = Batch(folder.model(), sources, report, overlay)
+    provenance = batch.provenance()
+    require_replaceable(out, provenance)
+    outcome = replace(batch.score(out), demonstration=folder.tested_on.data is None)
+    return batch.write(outcome, provenance)

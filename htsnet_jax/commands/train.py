@@ -1,153 +1,199 @@
-"""htsnet train"""
+"""`htsnet train`: trains or resumes a run, and evaluates it."""
 
-import shutil
 from collections import Counter
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
-from htsnet_jax import hosts
-from htsnet_jax.commands.datasets import digest_of, open_dataset, with_labels
-from htsnet_jax.commands.evaluate import evaluate
-from htsnet_jax.config import Config, Table, settle
+from htsnet_jax.checks import PathArgument, checked
+from htsnet_jax.commands.batch import Batch
+from htsnet_jax.commands.evaluate import evaluate_batch
+from htsnet_jax.commands.inputs import open_dataset
+from htsnet_jax.config import Config, Table
 from htsnet_jax.console import log
-from htsnet_jax.data import splits
-from htsnet_jax.data.camera import known_backgrounds
-from htsnet_jax.data.features import row_edges
-from htsnet_jax.data.layout import Dataset
-from htsnet_jax.data.pretrained import find_weights
+from htsnet_jax.datasets import splits
+from htsnet_jax.datasets.labelled import LabelledDataset, with_labels
+from htsnet_jax.datasets.layout import Dataset
+from htsnet_jax.datasets.pretrained import Backbone, find_backbone
 from htsnet_jax.errors import UserError
-from htsnet_jax.evaluation.outcome import Outcome
-from htsnet_jax.files import hash_files, hash_json, whole_folder
-from htsnet_jax.run import BACKBONE, BACKGROUNDS, SPLIT, Origin, Run, claim, require_same_recipe
-from htsnet_jax.training.fit import fit
-from htsnet_jax.training.material import Material, prepare
+from htsnet_jax.model.detector import Variables
+from htsnet_jax.results.outcome import Outcome
+from htsnet_jax.runs.folder import RunFolder
+from htsnet_jax.runs.origin import TestedOn, TrainedOn
+from htsnet_jax.training import hosts
+from htsnet_jax.training.data.training_set import TrainingSet, prepare, training_digest
+from htsnet_jax.training.fit import conclude, fit
+from htsnet_jax.training.phase import Setup
+from htsnet_jax.training.plan import resolve_defaults
+from htsnet_jax.training.sharding import Devices
+from htsnet_jax.video.features import row_edges
+from htsnet_jax.video.input_spec import InputKind
 
 
+@dataclass(frozen=True)
+class DataOptions:
+    """The options of `htsnet train` that say which data to use."""
+
+    data: PathArgument | None
+    labels: PathArgument | None = None
+    subset: bool = False
+    protocol: str | None = None
+    fold: int | None = None
+    split: PathArgument | None = None
+
+
+@checked
 def train(
     config: Config | None = None,
-    data: str | Path | None = None,
-    out: str | Path = "runs/default",
+    data: PathArgument | None = None,
+    out: PathArgument = "runs/default",
     subset: bool = False,
     protocol: str | None = None,
     fold: int | None = None,
-    split: str | Path | None = None,
-    labels: str | Path | None = None,
+    split: PathArgument | None = None,
+    labels: PathArgument | None = None,
 ) -> Outcome | None:
     """Trains or resumes the run `out`, then evaluates it if the data has labelled test videos.
 
     Without `data` it uses the built-in generated scene. Without `protocol`, the data's layout
     decides between one-class training and weak supervision.
     """
-    config, out = replace(config or Config(), table=Table()), Path(out)
-    require_same_recipe(out, config)
-    hosts.join(config.machine)
+    config = config or Config()
     if data is None:
         log.info("No --data was given, so this trains on the built-in generated scene.")
-    labelled = whole = with_labels(
-        open_dataset(data, config), config.frames_per_row, labels, subset
-    )
-    folds = None
-    if split and protocol is None:
-        protocol = splits.GIVEN
-    if protocol in (splits.CROSS_VALIDATED, splits.SIX_FOUR) or (
-        split and protocol == splits.GIVEN
-    ):
-        clips, fold = whole.clips(), 1 if fold is None else fold
-        folds = (
-            splits.read_split(Path(split))
-            if split
-            else splits.draw_split(protocol, clips, config.seed)
-        )
-        labelled = whole.fold(folds, fold)
-    elif fold is not None or split or protocol not in (None, splits.ONE_CLASS):
-        raise UserError(
-            "--protocol must be weak-cv or weak-6+4, with --fold or --split, or one-class."
-        )
-    dataset = labelled.dataset
-    weak = _announce(dataset, protocol)
-    _check(dataset, labelled.truths is not None)
+    options = DataOptions(data, labels, subset, protocol, fold, split)
+    return train_on(open_dataset(data, config), options, config, Path(out))
 
-    backbone = _backbone(config, out, dataset)
-    material = prepare(dataset.train, config, backbone)
-    config = settle(config, material.seconds, material.width is not None)
-    origin = Origin(
-        train_digest=hash_json([digest_of(dataset.train), backbone and hash_files([backbone])]),
-        videos=tuple(source.digest() for source in dataset.train),
-        size=material.size,
-        width=material.width,
-        classes=material.classes,
-        protocol=protocol or ("weak" if weak else splits.ONE_CLASS),
-        fold=fold,
-        data=None if data is None else str(dataset.root.resolve()),
-        labels=None if labels is None else str(Path(labels).resolve()),
-        subset=subset,
-        crops=None if material.size else material.videos[0].size[0],
-        tests=tuple(source.digest() for source in whole.dataset.test),
-        labels_digest=whole.labels_digest,
-    )
-    leader = hosts.is_leader()
-    with claim(out, config, origin) if leader else nullcontext(Run(out, config, origin)) as run:
-        if leader:
-            _store_extras(out, material, folds, backbone)
-        (finished,) = hosts.agree(leader and run.finished)
-        if finished:
+
+def train_on(dataset: Dataset, options: DataOptions, config: Config, out: Path) -> Outcome | None:
+    """Everything that can be refused is checked before the run folder changes."""
+    config, earlier = replace(config, table=Table()), RunFolder.find(out)
+    if earlier:
+        config, options = earlier.config_to_resume(config), _with_stored_labels(options, earlier)
+    whole = with_labels(dataset, config.frames_per_row, options.labels, options.subset)
+    labelled, split, options = _apply_protocol(whole, options, config.seed)
+    protocol = _announce(labelled.dataset, options.protocol)
+    _check_test_videos(labelled)
+    sources, backbone = labelled.dataset.train, None
+    if InputKind.of(sources[0], config) is InputKind.BACKBONE:
+        backbone = (earlier and earlier.backbone()) or find_backbone(str(config.encoder.backbone))
+    digest, tested_on = training_digest(sources, backbone), _tested_on(whole, options)
+    if earlier:
+        earlier.require_trained_on(digest)
+
+    hosts.join(config.machine)
+    if earlier and earlier.finished:
+        run, data = replace(earlier, config=config, tested_on=tested_on), None
+    else:
+        data = prepare(sources, config, backbone)
+        trained_on = TrainedOn(
+            **TrainedOn.fields_for(data.spec),
+            classes=data.classes,
+            train_digest=digest,
+            videos=tuple(source.digest() for source in sources),
+            protocol=protocol,
+            fold=options.fold,
+        )
+        run = RunFolder(out, resolve_defaults(config, data), trained_on, tested_on)
+    leader, outcome = hosts.is_leader(), None
+    with run.locked() if leader else nullcontext():
+        if data is None:
             log.info(f"{out} has finished training already.")
-        else:
-            fit(run, material)
-        if leader and not finished:
-            log.info(f"Trained {out}. Its alarm threshold is {run.threshold():.3f}.")
-        # Orbax restores on all hosts together, and the others need not wait for the evaluation.
-        variables = run.variables()
+        variables = run.variables(_fit(run, data, split, backbone) if data else None)
+        # The other hosts need not wait for the evaluation.
         hosts.leave(config.machine)
-        return evaluate(out, variables=variables) if leader and labelled.truths else None
+        if leader and labelled.truths:
+            batch = Batch(run.model(variables), labelled.dataset.test, report=True)
+            outcome = evaluate_batch(run, batch, labelled, run.evaluation, options.data is None)
+        if leader and data is None:
+            run.store_tested_on()
+    return outcome
 
 
-def _store_extras(
-    out: Path, material: Material, folds: splits.Split | None, backbone: Path | None
-) -> None:
-    with whole_folder(out) as folder:
-        if folds:
-            splits.write_split(folder / SPLIT, folds)
-        if not material.width:
-            np.save(folder / BACKGROUNDS, known_backgrounds(material.videos))
-        if backbone and not (out / BACKBONE).exists():
-            shutil.copyfile(backbone, folder / BACKBONE)
+def _fit(
+    run: RunFolder, data: TrainingSet, split: splits.Split | None, backbone: Backbone | None
+) -> Variables:
+    setup = Setup(run.config, data, Devices.all())
+    if hosts.is_leader():
+        run.begin(data.backgrounds(), split, backbone)
+    hosts.wait_for_all()
+    with run.recorder() as recorder:
+        state = fit(setup, recorder)
+    if hosts.is_leader():
+        trained = conclude(setup, state)
+        run.finish(trained)
+        if missed := trained.without_event:
+            log.warning(
+                f"{len(missed)} of {len(data.anomalous_videos)} anomalous training videos, such as "
+                f"{missed[0].name}, have no event, so the pattern classifier did not learn from "
+                f"them. {run.without_event_file} lists them."
+            )
+        log.info(f"Trained {run.path}. Its alarm threshold is {trained.threshold.value:.3f}.")
+    return state.variables
 
 
-def _announce(dataset: Dataset, protocol: str | None) -> bool:
-    """Says which kind of training this is, and gives True for weak supervision."""
+def _with_stored_labels(options: DataOptions, run: RunFolder) -> DataOptions:
+    """A run keeps the --labels and --subset that it was started with."""
+    stored = run.tested_on
+    if options.labels:
+        return options
+    if stored.labels and not Path(stored.labels).exists():
+        raise UserError(f"The labels of {run.path}, {stored.labels}, are gone. Give --labels.")
+    return replace(options, labels=stored.labels, subset=options.subset or stored.subset)
+
+
+def _apply_protocol(
+    whole: LabelledDataset, options: DataOptions, seed: int
+) -> tuple[LabelledDataset, splits.Split | None, DataOptions]:
+    """The fold to train and test on, all folds, and the options with their defaults filled in."""
+    protocol = options.protocol or (splits.GIVEN if options.split else None)
+    if protocol in (splits.CROSS_VALIDATED, splits.SIX_FOUR) or (
+        options.split and protocol == splits.GIVEN
+    ):
+        videos, fold = whole.videos(), 1 if options.fold is None else int(options.fold)
+        if options.split:
+            split = splits.read_split(Path(options.split))
+        else:
+            split = splits.draw_split(protocol, videos, seed)
+        return whole.fold(split, fold), split, replace(options, protocol=protocol, fold=fold)
+    if protocol not in (None, splits.ONE_CLASS):
+        raise UserError(f"--protocol is {protocol}; choose from {', '.join(splits.PROTOCOLS)}.")
+    if options.fold is not None or options.split:
+        raise UserError("--fold and --split need --protocol weak-cv or weak-6+4.")
+    return whole, None, options
+
+
+def _announce(dataset: Dataset, protocol: str | None) -> str:
+    """Says which kind of training this is, and gives the protocol's name to store."""
     if not dataset.train:
         raise UserError(f"{dataset.root} has no training videos. Put normal ones in train/.")
     classes = Counter(source.category for source in dataset.train if source.anomalous)
     normal = len(dataset.train) - classes.total()
     if not classes:
         log.info(f"One-class training. Normal videos: {normal}.")
-    elif protocol == splits.ONE_CLASS:
+        return protocol or splits.ONE_CLASS
+    if protocol == splits.ONE_CLASS:
         raise UserError(f"{dataset.root} has anomalous training videos, so it is not one-class.")
-    else:
-        each = ", ".join(f"{name} {count}" for name, count in classes.items())
-        log.info(
-            f"Weak supervision. Normal videos: {normal}; anomalous: {classes.total()} ({each})."
-        )
-    return bool(classes)
+    each = ", ".join(f"{name} {count}" for name, count in classes.items())
+    log.info(f"Weak supervision. Normal videos: {normal}; anomalous: {classes.total()} ({each}).")
+    return protocol or "weak"
 
 
-def _check(dataset: Dataset, evaluated: bool) -> None:
-    """What would spoil the evaluation is refused before training, not after."""
-    seen = {source.digest(): source for source in dataset.train}
-    for source in dataset.test:
+def _check_test_videos(labelled: LabelledDataset) -> None:
+    """Refuses before training what would spoil the evaluation."""
+    seen = {source.digest(): source for source in labelled.dataset.train}
+    for source in labelled.dataset.test:
         if twin := seen.get(source.digest()):
             raise UserError(f"The test video {source.path} is a copy of {twin.path}. Remove one.")
-        if evaluated and source.is_features and source.frames_per_row is None:
+        if labelled.truths and source.is_features and source.frames_per_row is None:
             row_edges(source, 1, None)
 
 
-def _backbone(config: Config, out: Path, dataset: Dataset) -> Path | None:
-    if config.encoder.backbone is None:
-        return None
-    if dataset.train[0].is_features:
-        raise UserError(f"{dataset.root} holds features already. Leave encoder.backbone unset.")
-    return out / BACKBONE if (out / BACKBONE).exists() else find_weights(config.encoder.backbone)
+def _tested_on(whole: LabelledDataset, options: DataOptions) -> TestedOn:
+    return TestedOn(
+        data=None if options.data is None else str(whole.dataset.root.resolve()),
+        labels=None if options.labels is None else str(Path(options.labels).resolve()),
+        subset=bool(options.subset),
+        tests=tuple(source.digest() for source in whole.dataset.test),
+        labels_digest=whole.labels_digest,
+    )

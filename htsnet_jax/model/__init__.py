@@ -1,1 +1,1 @@
-"""The network: pure Flax and jraph, with no I/O."""
+"""The network, as pure Flax and jraph functions with no I/O."""

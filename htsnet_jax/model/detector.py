@@ -1,20 +1,25 @@
-"""HTSNet: an encoder, the graph head and the pattern classifier, as pure functions."""
+"""HTSNet as pure functions: an encoder, the graph head and the pattern classifier.
 
-from dataclasses import dataclass
+The encoder gives each segment a logit and a feature vector. The head joins nearby segments in two
+graphs, one weighted by similarity and one by time, and gives each segment a logit from each graph.
+A segment's score is the sigmoid of the mean of those two.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Real
+from jaxtyping import Array, Bool, Float, Int, Real
 
 from htsnet_jax.config import CELL, Config
 from htsnet_jax.model import resnet
-from htsnet_jax.model.encoder import Encoding, Places, SceneEncoder
+from htsnet_jax.model.encoding import Encoder, Encoding, Positions
 from htsnet_jax.model.head import GraphHead
+from htsnet_jax.model.motion_encoder import MotionEncoder
 from htsnet_jax.model.pattern import PatternClassifier
 from htsnet_jax.model.projection import Projection
-from htsnet_jax.model.windows import plan_windows
+from htsnet_jax.video.input_spec import InputKind, InputSpec
 
 Variables = dict[str, Any]
 """`params` of the encoder and head, the encoder's `batch_stats`, and any `pattern`, `backbone`."""
@@ -22,32 +27,33 @@ Variables = dict[str, Any]
 
 @dataclass(frozen=True)
 class Detector:
-    config: Config
-    width: int | None = None
-    """Of the features that it takes, from files or a backbone; None for the scene CNN."""
-    classes: int = 0
+    """Holds only what shapes the network, so that equal networks share their compiled code."""
+
+    spec: InputSpec
+    encoder: Encoder
+    graph_head: GraphHead
+    pattern: PatternClassifier | None
+
+    @staticmethod
+    def build(settings: Config, spec: InputSpec, classes: int = 0) -> "Detector":
+        """`classes` is the number of anomaly classes among the training videos."""
+        pattern = PatternClassifier(classes, settings.weak.pattern_trend) if classes else None
+        encoder = _choose_encoder(settings, spec, weak=classes > 0)
+        return Detector(spec, encoder, GraphHead(settings.graph), pattern)
 
     @property
-    def encoder(self) -> nn.Module:
-        settings = self.config.encoder
-        return Projection(settings) if self.width else SceneEncoder(settings, self.classes > 0)
-
-    @property
-    def head(self) -> GraphHead:
-        return GraphHead(self.config.graph)
-
-    @property
-    def pattern(self) -> PatternClassifier:
-        return PatternClassifier(self.classes)
+    def after_backbone(self) -> "Detector":
+        """The same network, taking the backbone's features in place of frames."""
+        return replace(self, spec=self.spec.after_backbone)
 
     def init(self, key: Array) -> Variables:
         encoder_key, head_key = jax.random.split(key)
-        shape = (1, self.width) if self.width else (self.config.footage.frames, CELL, CELL)
-        encoding, encoder = self.encoder.init_with_output(encoder_key, jnp.zeros((1, *shape)))
-        head = self.head.init(head_key, encoding.logit, encoding.feature, jnp.ones(1, bool))
+        smallest = replace(self.spec.after_backbone, size=(CELL, CELL)).segment_shape
+        encoding, encoder = self.encoder.init_with_output(encoder_key, jnp.zeros((1, *smallest)))
+        head = self.graph_head.init(head_key, encoding.logit, encoding.feature, jnp.ones(1, bool))
         params = {"encoder": encoder["params"], "head": head["params"]}
         variables: Variables = {"params": params, "batch_stats": encoder["batch_stats"]}
-        if self.classes:
+        if self.pattern:
             summary = jnp.zeros((1, 2, encoding.descriptor.shape[1]))
             variables["pattern"] = self.pattern.init(key, summary)
         return variables
@@ -56,14 +62,14 @@ class Detector:
         self,
         variables: Variables,
         segments: Real[Array, "n ..."],
-        places: Places | None = None,
+        positions: Positions | None = None,
         dropout: Array | None = None,
     ) -> Encoding:
-        """Takes (n, frames, rows, columns) grey, the same with RGB last, or (n, crops, width)."""
-        if segments.ndim == 5:
+        """Encodes whole segments, or crops of them at `positions`."""
+        if self.spec.kind is InputKind.BACKBONE:
             segments = resnet.embed(variables["backbone"], segments)
         encoding: Any = self.encoder.apply(
-            _of_encoder(variables), segments, places, rngs=_rngs(dropout)
+            _encoder_variables(variables), segments, positions, rngs=_rngs(dropout)
         )
         return encoding
 
@@ -71,21 +77,21 @@ class Detector:
         self,
         variables: Variables,
         segments: Real[Array, "n ..."],
-        places: Places | None,
+        positions: Positions | None,
         dropout: Array | None = None,
     ) -> tuple[Encoding, Any]:
-        """Also gives the updated batch statistics."""
+        """Encodes with the batch's own statistics, and also gives the updated running ones."""
         encoding, updated = self.encoder.apply(
-            _of_encoder(variables),
+            _encoder_variables(variables),
             segments,
-            places,
-            True,
+            positions,
+            train=True,
             mutable="batch_stats",
             rngs=_rngs(dropout),
         )
         return encoding, updated["batch_stats"]
 
-    def branches(
+    def head_on_windows(
         self,
         variables: Variables,
         logit: Float[Array, "windows nodes"],
@@ -93,33 +99,41 @@ class Detector:
         mask: Bool[Array, "windows nodes"],
         dropout: Array | None = None,
     ) -> Float[Array, "windows 2 nodes"]:
-        """Each branch's logits. A dropout key means training."""
+        """Each branch's logits, with a graph for each window. A dropout key means training."""
 
         def one(logit: Array, feature: Array, mask: Array, key: Array | None) -> Any:
-            params = {"params": variables["params"]["head"]}
-            return self.head.apply(params, logit, feature, mask, key is not None, rngs=_rngs(key))
+            params, train = {"params": variables["params"]["head"]}, key is not None
+            return self.graph_head.apply(params, logit, feature, mask, train, rngs=_rngs(key))
 
         keys = None if dropout is None else jax.random.split(dropout, len(logit))
         return jax.vmap(one)(logit, feature, mask, keys)
 
-    def score(
+    def head(
         self,
         variables: Variables,
-        segments: Real[ArrayLike, "n ..."],
-        mask: Bool[ArrayLike, " n"] | None = None,
-    ) -> Float[Array, " n"]:
+        logit: Float[Array, " n"],
+        feature: Float[Array, "n width"],
+        mask: Bool[Array, " n"],
+        count: Int[Array, ""] | int,
+    ) -> Float[Array, "n 2"]:
+        """Each branch's logits for a video whose segments are the first `count` of these."""
+
+        def windows(index: Array, mask: Array) -> Array:
+            return self.head_on_windows(variables, logit[index], feature[index], mask)
+
+        return self.graph_head.windows.blend(windows, mask, count)
+
+    def score(self, variables: Variables, segments: Any, mask: Any = None) -> Float[Array, " n"]:
         """The scores of one video's consecutive segments. Masked segments affect no other."""
-        encoding = self._encode_in_batches(variables, jnp.asarray(segments))
-        count = len(encoding.logit)
-        mask = jnp.ones(count, bool) if mask is None else jnp.asarray(mask)
-        index, real, weight = plan_windows(count, self.config.graph)
-        logits = self.branches(
-            variables, encoding.logit[index], encoding.feature[index], mask[index] & real
-        ).mean(axis=1)
-        return jax.nn.sigmoid(jnp.zeros(count).at[index].add(weight * logits))
+        segments, mask = (jnp.asarray(x) if isinstance(x, list) else x for x in (segments, mask))
+        self.spec.check_segments(segments, mask)
+        encoding, count = self._encode_in_batches(variables, jnp.asarray(segments)), len(segments)
+        mask = jnp.ones(count, bool) if mask is None else jnp.asarray(mask, bool)
+        branches = self.head(variables, encoding.logit, encoding.feature, mask, count)
+        return jax.nn.sigmoid(branches.mean(axis=1))
 
     def _encode_in_batches(self, variables: Variables, segments: Real[Array, "n ..."]) -> Encoding:
-        count, size = len(segments), scoring_batch()
+        count, size = len(segments), scoring_batch_size()
         if count <= size:
             return self.encode(variables, segments)
         padded = jnp.pad(segments, [(0, -count % size)] + [(0, 0)] * (segments.ndim - 1))
@@ -128,12 +142,23 @@ class Detector:
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], encoded)
 
 
-def scoring_batch() -> int:
-    """Segments to encode at once. On a CPU, more would not stay in its cache."""
+def _choose_encoder(settings: Config, spec: InputSpec, weak: bool) -> Encoder:
+    if spec.kind is InputKind.FRAMES:
+        return MotionEncoder(settings.encoder, settings.flow, sees_pixels=weak)
+    return Projection(settings.encoder, spec.crops)
+
+
+def scoring_batch_size() -> int:
+    """Segments to encode at once. On a CPU, more would not fit in its cache."""
     return 16 if jax.default_backend() == "cpu" else 64
 
 
-def _of_encoder(variables: Variables) -> Variables:
+def with_params(variables: Variables, **parts: Any) -> Variables:
+    """A copy of the variables with the parameters of the `encoder` or the `head` replaced."""
+    return variables | {"params": variables["params"] | parts}
+
+
+def _encoder_variables(variables: Variables) -> Variables:
     return {"params": variables["params"]["encoder"], "batch_stats": variables["batch_stats"]}
 
 

@@ -1,30 +1,53 @@
-"""The second classifier of eq. 13, which names the kind of anomaly from the kept segments."""
+"""The pattern classifier of eq. 13, which names the class of an anomaly from its segments."""
+
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-_TREND_WEIGHT = 0.25
+_LAYER = "Dense_0"
 
 
 def summarise(descriptors: Float[np.ndarray, "kept d"]) -> Float[np.ndarray, "2 d"]:
-    """The kept segments, in time order, as their mean and their change from first to last."""
+    """The classifier's input: the mean of segments in time order, and their trend over time."""
     time = np.linspace(-1, 1, len(descriptors)) * (len(descriptors) > 1)
     return np.stack([descriptors.mean(axis=0), time @ descriptors / len(time)]).astype(np.float32)
 
 
 class PatternClassifier(nn.Module):
-    """Linear, since a class often has only a handful of videos."""
+    """A linear classifier, since a class often has only a handful of videos."""
 
     classes: int
+    trend_weight: float
 
     @nn.compact
     def __call__(self, summaries: Float[Array, "n 2 d"]) -> Float[Array, "n classes"]:
+        """A class that had no example gets a very low logit."""
         width = summaries.shape[-1]
         centre = self.variable("statistics", "centre", jnp.zeros, width).value
         spread = self.variable("statistics", "spread", jnp.ones, width).value
-        taught = self.variable("statistics", "taught", jnp.zeros, self.classes).value
-        x = jnp.concatenate([summaries[:, 0] - centre, _TREND_WEIGHT * summaries[:, 1]], axis=-1)
-        logits = nn.Dense(self.classes, kernel_init=nn.initializers.zeros)(x / jnp.tile(spread, 2))
-        return jnp.where(taught > 0, logits, -1e9)
+        examples = self.variable("statistics", "taught", jnp.zeros, self.classes).value
+        x = jnp.concatenate([summaries[:, 0] - centre, self.trend_weight * summaries[:, 1]], -1)
+        layer = nn.Dense(self.classes, kernel_init=nn.initializers.zeros, name=_LAYER)
+        return jnp.where(examples > 0, layer(x / jnp.tile(spread, 2)), -1e9)
+
+    @nn.nowrap
+    def statistics(self, summaries: np.ndarray, targets: np.ndarray) -> dict[str, np.ndarray]:
+        """The `statistics` collection for these training examples."""
+        spread = summaries[:, 0].std(axis=0)
+        return {
+            "centre": summaries[:, 0].mean(axis=0),
+            "spread": spread + 0.1 * spread.mean() + 1e-6,
+            "taught": np.bincount(targets, minlength=self.classes).astype(np.float32),
+        }
+
+    @staticmethod
+    def examples(variables: Any) -> Any:
+        """The number of training examples of each class."""
+        return variables["statistics"]["taught"]
+
+    @staticmethod
+    def squared_norm(params: Any) -> Float[Array, ""]:
+        return (params[_LAYER]["kernel"] ** 2).sum()

@@ -11,8 +11,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Real
 
 from htsnet_jax.errors import UserError
+from htsnet_jax.model.crops import crop_layout
 
-WIDTH, CROPS = 512, 10
+FEATURE_DIM = 512
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -31,7 +32,7 @@ class ResNet18(nn.Module):
         x = (images / 255 - jnp.array(_MEAN)) / jnp.array(_DEVIATION)
         x = nn.relu(layer(x, "conv1", "bn1", 64, 7, 2))
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
-        for stage, width in enumerate((64, 128, 256, WIDTH), start=1):
+        for stage, width in enumerate((64, 128, 256, FEATURE_DIM), start=1):
             for block in (0, 1):
                 name, stride = f"layer{stage}.{block}.", 2 if stage > 1 and block == 0 else 1
                 y = nn.relu(layer(x, name + "conv1", name + "bn1", width, 3, stride))
@@ -52,7 +53,7 @@ def from_torch(tensors: Mapping[str, np.ndarray]) -> dict[str, Any]:
         tensor = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor
         if tensor.shape != wanted.shape:
             raise UserError(
-                f"encoder.backbone is not a ResNet-18: its {key} is absent or misshapen."
+                f"encoder.backbone is not a ResNet-18: its {key} is missing or has another shape."
             )
         variables[collection, module, name] = tensor.astype(np.float32)
     if "layer1.2.conv1.weight" in tensors:
@@ -63,14 +64,14 @@ def from_torch(tensors: Mapping[str, np.ndarray]) -> dict[str, Any]:
 def embed(
     variables: Any, segments: Real[Array, "n frames height width 3"]
 ) -> Float[Array, "n 10 512"]:
-    """The middle frame's features in ten crops. Cut from the feature map, they take two passes."""
+    """The middle frame's features in ten crops, cut from the feature maps of it and its mirror."""
     middle = segments[:, segments.shape[1] // 2]
     crops = []
     for image in (middle, middle[:, :, ::-1]):
         grid: Any = ResNet18().apply(variables, image)
-        rows, columns = (max(1, side * 7 // 8) for side in grid.shape[1:3])
-        down, right = grid.shape[1] - rows, grid.shape[2] - columns
-        for y, x in ((0, 0), (0, right), (down, 0), (down, right)):
+        (rows, columns), corners = crop_layout(grid.shape[1:3])
+        for y, x in corners[:-1]:
             crops.append(grid[:, y : y + rows, x : x + columns].mean(axis=(1, 2)))
+        # On a map this coarse the centre crop would repeat a corner, so the whole map replaces it.
         crops.append(grid.mean(axis=(1, 2)))
     return jnp.stack(crops, axis=1)

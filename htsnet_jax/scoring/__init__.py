@@ -1,1 +1,1 @@
-"""A video to frame scores to events."""
+"""Scores a stream of segments, and turns the scores into frame scores and events."""

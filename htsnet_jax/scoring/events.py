@@ -1,59 +1,92 @@
-"""Eq. 11-13: the runs that reach the threshold and last long enough."""
+"""Finds events: the ranges of scores that reach the threshold and last long enough (eq. 11-13)."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from htsnet_jax.data.flags import runs
-from htsnet_jax.scoring.results import Event, FrameScores
+from htsnet_jax.ranges import true_ranges
+from htsnet_jax.scoring.frames import FrameScores
+
+_MAX_ALARM_SHARE = 0.1
+"""A calibrated threshold leaves at most this share of the footage in alarm."""
+_LEVELS = 1000
+"""Thresholds to try. They are spaced more closely near the top, where the answer usually is."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """Frames count from 1, and both ends are included."""
+
+    video: str
+    start_frame: int
+    end_frame: int
+    start_s: float
+    end_s: float
+    peak_frame: int
+    peak_score: float
+    pattern: str = ""
+
+
+def kept_ranges(
+    scores: Float[np.ndarray, " n"],
+    threshold: float,
+    min_segments: int,
+    centres: Int[np.ndarray, " segments"] | None = None,
+) -> Int[np.ndarray, "ranges 2"]:
+    """Eq. 11-13: the ranges that reach the threshold and hold K segments, or all that there are.
+
+    If the scores are of frames, `centres` has the index of each segment's middle frame.
+    """
+    centres = np.arange(len(scores)) if centres is None else centres
+    ranges = true_ranges(scores >= threshold)
+    first, after = np.searchsorted(centres, ranges).T
+    return ranges[after - first >= min(min_segments, len(centres))]
 
 
 def find_events(video: FrameScores, threshold: float, min_segments: int) -> list[Event]:
-    """A run of frames counts if it holds the middles of K segments, or of all that there are."""
-    centres = np.arange(len(video.scores)) if video.centres is None else video.centres
     events = []
-    for start, stop in runs(video.scores >= threshold).tolist():
-        first, after = np.searchsorted(centres, [start, stop])
-        if after - first >= min(min_segments, len(centres)):
-            peak = start + int(video.scores[start:stop].argmax())
-            times = float(video.times[start]), float(video.times[stop - 1])
-            events.append(
-                Event(video.video, start + 1, stop, *times, peak + 1, float(video.scores[peak]))
-            )
+    for start, stop in kept_ranges(video.scores, threshold, min_segments, video.centres).tolist():
+        peak = start + int(video.scores[start:stop].argmax())
+        times = float(video.times[start]), float(video.times[stop - 1])
+        events.append(
+            Event(video.video, start + 1, stop, *times, peak + 1, float(video.scores[peak]))
+        )
     return events
 
 
 def kept_segments(
     scores: Float[np.ndarray, " n"], threshold: float, min_segments: int
 ) -> Bool[np.ndarray, " n"]:
-    """Eq. 13: what the pattern classifier sees of a video."""
+    """Marks the segments inside events, which are all that the pattern classifier sees."""
     kept = np.zeros(len(scores), bool)
-    for start, stop in runs(scores >= threshold):
-        kept[start:stop] = stop - start >= min(min_segments, len(scores))
+    for start, stop in kept_ranges(scores, threshold, min_segments):
+        kept[start:stop] = True
     return kept
 
 
-def best_run(scores: Float[np.ndarray, " n"], min_segments: int) -> slice:
-    """The K consecutive segments that a falling threshold would keep first."""
+def best_range(scores: Float[np.ndarray, " n"], min_segments: int) -> slice:
+    """The K consecutive segments that would become an event first if the threshold fell."""
     length = min(min_segments, len(scores))
     start = int(np.lib.stride_tricks.sliding_window_view(scores, length).min(axis=1).argmax())
     return slice(start, start + length)
 
 
 def threshold_for(videos: Sequence[FrameScores], allowed: int, min_segments: int) -> float:
-    """Lowers the threshold for as long as these videos give no more events than allowed.
+    """Lowers the threshold for as long as these videos give at most `allowed` events.
 
-    It must come from above, since a threshold below every score gives just one event a video.
-    It stops where a tenth of the footage would be in alarm, however few the events.
+    The search starts at the top, since a threshold below every score gives just one event a video.
     """
     scores = np.concatenate([video.scores[video.centres] for video in videos])
-    levels = np.sort(scores)[::-1][: len(scores) // 10 + 1]
-    # Every level near the top, where the answer usually lies; further down, steps of 1%.
-    ranks = np.unique(np.geomspace(1, len(levels), 1000).round().astype(int)) - 1
+    levels = np.sort(scores)[::-1][: int(len(scores) * _MAX_ALARM_SHARE) + 1]
+    ranks = np.unique(np.geomspace(1, len(levels), _LEVELS).round().astype(int)) - 1
     threshold = float(np.nextafter(levels[0], 2))
     for level in levels[ranks].tolist():
-        if sum(len(find_events(video, level, min_segments)) for video in videos) > allowed:
+        if (
+            sum(len(kept_ranges(v.scores, level, min_segments, v.centres)) for v in videos)
+            > allowed
+        ):
             break
         threshold = level
     return threshold

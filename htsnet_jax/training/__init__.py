@@ -1,1 +1,1 @@
-"""From stored footage to trained weights."""
+"""Trains a model on cached videos, phase by phase."""

@@ -1,55 +1,43 @@
-"""What the held-out normal footage settles: the head's centre, then the alarm threshold."""
+"""Calibrates the head, and sets the alarm threshold, on the held-out normal footage."""
 
-from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
 
-from htsnet_jax.data.flags import runs
-from htsnet_jax.data.store import Stored
-from htsnet_jax.model.detector import Variables
-from htsnet_jax.run import Run
-from htsnet_jax.scoring.scorer import Scorer, SegmentScores
+from htsnet_jax.model.detector import Variables, with_params
+from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.stream import SegmentScores, score_segments
+from htsnet_jax.training.data.training_set import TrainingSet
 
-HeldOut = Sequence[tuple[Stored, Bool[np.ndarray, " _ticks"]]]
-
-_CENTRE_QUANTILE = 0.9
+_NORMAL_QUANTILE = 0.9
+"""This quantile of the held-out logits counts as the top of what is normal."""
 _MARGIN = 6.0
-"""Over the root of the number of held-out segments, a margin on the encoder's logits."""
-_LEAST_THRESHOLD = 0.5
+"""With n held-out segments, their logits are raised by this over the square root of n."""
+_MIN_THRESHOLD = 0.5
 
 
-def recentred(run: Run, variables: Variables, held: HeldOut) -> Variables:
-    """Moves the steep part of the head's squashing up to the top of the held-out logits.
-
-    The head has only met footage that the encoder was trained on. Unseen normal footage scores
-    higher, the more so the less there was, and would be squashed together with the anomalies.
-    """
-    if not run.config.graph.anchored:
-        return variables
-    logits = np.concatenate([part.encoder for part in _scores(run, variables, held)])
-    return _with_centre(variables, max(0.0, float(np.quantile(logits, _CENTRE_QUANTILE))))
+class Threshold(NamedTuple):
+    value: float
+    segments: int
+    """The number of held-out segments that it is based on."""
 
 
-def find_threshold(run: Run, variables: Variables, held: HeldOut) -> tuple[float, int]:
-    """A quantile of the held-out scores, and their count. Few understate it, hence the margin."""
-    config = run.config
-    if config.graph.anchored:
-        count = sum(flags.sum() / video.stride for video, flags in held)
-        centre = float(variables["params"]["head"]["centre"])
-        variables = _with_centre(variables, centre - _MARGIN / count**0.5)
-    scores = np.concatenate([part.scores for part in _scores(run, variables, held)])
-    threshold = max(_LEAST_THRESHOLD, float(np.quantile(scores, config.alarm.quantile)))
-    return threshold, len(scores)
+def calibrate_head(model: Model, data: TrainingSet) -> Variables:
+    """Variables whose head is calibrated to the encoder's logits on unseen normal footage."""
+    normal = float(np.quantile(_held_out_scores(model, data).encoder, _NORMAL_QUANTILE))
+    head = model.detector.graph_head.calibrated(model.variables["params"]["head"], normal)
+    return with_params(model.variables, head=head)
 
 
-def _with_centre(variables: Variables, centre: float) -> Variables:
-    head = {**variables["params"]["head"], "centre": np.asarray(centre, np.float32)}
-    return {**variables, "params": {**variables["params"], "head": head}}
+def find_threshold(model: Model, data: TrainingSet) -> Threshold:
+    """A high quantile of the held-out scores, with a margin since few segments underestimate it."""
+    margin, head = _MARGIN / data.held_out_segments**0.5, model.variables["params"]["head"]
+    head = model.detector.graph_head.with_margin(head, margin)
+    cautious = model.with_variables(with_params(model.variables, head=head))
+    scores = _held_out_scores(cautious, data).scores
+    quantile = float(np.quantile(scores, model.config.alarm.quantile))
+    return Threshold(max(_MIN_THRESHOLD, quantile), len(scores))
 
 
-def _scores(run: Run, variables: Variables, held: HeldOut) -> Iterator[SegmentScores]:
-    scorer = Scorer(run, variables)
-    for video, flags in held:
-        for start, stop in runs(flags & video.sound):
-            yield scorer.score_segments(video.segments(start, stop))
+def _held_out_scores(model: Model, data: TrainingSet) -> SegmentScores:
+    return SegmentScores.of_valid(score_segments(model, part) for part in data.held_out_parts())

@@ -1,49 +1,53 @@
-"""Runs steps, and between log lines reports, saves and heeds signals."""
+"""Runs a phase's steps. Between log lines it reports progress, saves, and handles signals."""
 
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, Protocol
 
 import jax
 import numpy as np
-from tensorboardX import SummaryWriter
 
-from htsnet_jax import hosts
 from htsnet_jax.console import console, log, progress_bar
 from htsnet_jax.errors import UserError
-from htsnet_jax.run import Checkpoints, Run
-from htsnet_jax.training.state import Losses, Phase, State
+from htsnet_jax.training import hosts
+from htsnet_jax.training.phase import Phase
+from htsnet_jax.training.state import State
 
 _PLAIN_LINE_EVERY_S = 20
 
-Advance = Callable[[State, int, int], tuple[State, Losses, int]]
-"""Given the steps done and a limit, takes one or more steps, and says how many."""
+
+class Recorder(Protocol):
+    """Where training keeps its checkpoints and its logged values."""
+
+    @property
+    def latest_step(self) -> int | None: ...
+
+    def save(self, step: int, items: dict[str, Any]) -> None: ...
+
+    def restore(self, like: dict[str, Any], sharding: jax.sharding.Sharding) -> dict[str, Any]: ...
+
+    def log(self, step: int, scalars: dict[str, float]) -> None: ...
 
 
-def run_steps(
-    run: Run,
-    checkpoints: Checkpoints,
-    state: State,
-    advance: Advance,
-    phase: Phase,
-) -> State:
+def run_steps(phase: Phase, state: State, recorder: Recorder) -> State:
     """Advances to the phase's end and saves. On SIGINT or SIGTERM it saves and exits."""
-    machine, done, stop = run.config.machine, int(state.step), phase.stop
-    saved = printed = time.monotonic()
-    board_folder, received = str(run.path.resolve() / "tensorboard"), 0
+    machine, schedule = phase.setup.config.machine, phase.schedule
+    done, stop, received = int(state.step), schedule.stop, 0
     with (
+        phase.start(state) as advance,
         _deferred_signals() as signals,
-        SummaryWriter(board_folder, purge_step=done + 1, write_to_disk=hosts.is_leader()) as board,
-        progress_bar(f"Training ({phase.name})", phase.steps, done - phase.start) as update,
+        progress_bar(f"Training ({phase.title})", schedule.steps, done - schedule.start) as update,
     ):
+        saved = printed = time.monotonic()
         while done < stop and not received:
             began, line = time.monotonic(), min(stop, done + machine.log_every)
             history, counts = [], []
             while done < line:
-                state, parts, count = advance(state, done, line - done)
-                history.append(parts)
+                state, losses, count = advance(state, done, line - done)
+                history.append(losses)
                 counts.append(count)
                 done += count
                 # Several hosts must all stop at the same step, so they go on to the log line.
@@ -51,29 +55,23 @@ def run_steps(
                     break
             history, variables = jax.device_get((history, state.variables))
             now = time.monotonic()
-            means = {name: np.average([h[name] for h in history], weights=counts) for name in parts}
-            if not all(np.isfinite(x).all() for x in jax.tree.leaves((means, variables))):
-                kept = f"step {checkpoints.latest}" if checkpoints.latest else "the start"
-                raise UserError(
-                    f"The loss is not finite by step {done}; {run.path} keeps its state from "
-                    f"{kept}. Train a new run with a lower --training.learning_rate."
-                )
+            means = {name: np.average([h[name] for h in history], None, counts) for name in losses}
+            _require_finite((means, variables), done, recorder)
             rate = sum(counts) / (now - began)
-            for name, value in means.items():
-                board.add_scalar(f"loss/{name}", value, done)
-            board.add_scalar("steps_per_second", rate, done)
+            scalars = {f"loss/{name}": float(value) for name, value in means.items()}
+            recorder.log(done, scalars | {"steps_per_second": rate})
             note = f"loss {sum(means.values()):.3f}, {rate:.1f} steps/s"
-            update(completed=done - phase.start, note=note)
+            update(completed=done - schedule.start, note=note)
             if not console.is_terminal and now - printed > _PLAIN_LINE_EVERY_S:
-                log.info(f"Step {done} ({phase.name}): {note}, {(stop - done) / rate:.0f} s left.")
+                log.info(f"Step {done} ({phase.title}): {note}, {(stop - done) / rate:.0f} s left.")
                 printed = now
             received, due = hosts.agree(
                 max(signals, default=0), now - saved >= machine.save_every_s
             )
             if due:
-                checkpoints.save(done, state.items())
+                recorder.save(done, state.items())
                 saved = time.monotonic()
-        checkpoints.save(done, state.items())
+        recorder.save(done, state.items())
         (received,) = hosts.agree(max(signals, default=0))
     if received:
         log.info(f"Stopped and saved at step {done}. The same command resumes.")
@@ -81,8 +79,18 @@ def run_steps(
     return state
 
 
+def _require_finite(values: Any, step: int, recorder: Recorder) -> None:
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves(values)):
+        kept = f"step {recorder.latest_step}" if recorder.latest_step else "the start"
+        raise UserError(
+            f"The loss is not finite by step {step}; the run keeps its state from {kept}. "
+            "Train a new run with a lower --training.learning_rate."
+        )
+
+
 @contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
+    """Collects SIGINT and SIGTERM in a list, in place of handling them."""
     received: list[int] = []
     # Python lets only the main thread handle signals.
     main = threading.current_thread() is threading.main_thread()

@@ -25,13 +25,17 @@ class Devices:
         return NamedSharding(self.mesh, PartitionSpec())
 
     def replicate(self, tree: Any) -> Any:
-        """Every host must hold the same values."""
+        """Copies the values to every device. Every host must hold the same ones."""
 
         def place(leaf: Any) -> jax.Array:
             array = np.asarray(leaf)
             return jax.make_array_from_callback(array.shape, self.replicated, lambda i: array[i])
 
         return jax.tree.map(place, tree)
+
+    def replicate_state(self, state: Any) -> Any:
+        """The same for a state that a step will donate, so no two arrays may share a buffer."""
+        return self.replicate(jax.tree.map(np.copy, state))
 
     def load_split(self, shape: tuple[int, ...], read: Callable[[slice], np.ndarray]) -> jax.Array:
         """An array of (steps, batch, ...), of which each host reads its own part of the batch."""
@@ -42,7 +46,7 @@ class Devices:
         )
 
     def jit(self, step: Callable[..., Any], several: bool = False) -> Callable[..., Any]:
-        """Compiles `step(state, *data)`, which gives up the state that it is passed.
+        """Compiles `step(state, *data)`, and donates the state's buffers.
 
         With `several`, the result takes a count after the state and runs that many steps in one
         dispatch. The count is traced, so a short last dispatch compiles nothing new.

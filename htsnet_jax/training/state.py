@@ -1,16 +1,14 @@
-"""What a checkpoint holds, and how a phase of training updates it."""
+"""The training state that a checkpoint holds, and one gradient update."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from htsnet_jax.config import Config
-from htsnet_jax.model.detector import Detector, Variables
+from htsnet_jax.model.detector import Variables, with_params
 
 Losses = dict[str, Float[Array, ""]]
 
@@ -18,62 +16,30 @@ Losses = dict[str, Float[Array, ""]]
 class State(NamedTuple):
     variables: Variables
     optimiser: Any
-    step: Int[Array, ""]
+    step: Any
     """Counted over all phases."""
     labels: dict[str, Any]
-    """If weak: the `first` classifier's labels, the `cleaned` ones, and eq. 9's `mean`."""
+    """In weak training: the `first` classifier's labels, the `cleaned` ones, and eq. 9's `mean`."""
     one_class: Variables
-    """The variables before any video's label was seen, where a recipe has both kinds of phase."""
+    """The variables before any video label was seen, if the run has both kinds of training."""
 
     def items(self) -> dict[str, Any]:
-        """The variables are an item of their own, so that scoring restores nothing else."""
+        """The checkpoint's items. The variables are separate, so that scoring reads only them."""
         rest = self._asdict()
         return {"variables": rest.pop("variables"), "training": rest}
 
-
-@dataclass(frozen=True)
-class Phase:
-    """Steps under one schedule, and then one closing step that is taken on the host."""
-
-    name: str
-    start: int
-    steps: int
-    learning_rate: float
-
-    @property
-    def stop(self) -> int:
-        return self.start + self.steps
+    @staticmethod
+    def from_items(items: dict[str, Any]) -> "State":
+        return State(variables=items["variables"], **items["training"])
 
 
-def optimiser(config: Config, phase: Phase) -> optax.GradientTransformation:
-    peak, warm = phase.learning_rate, phase.steps // 10
-    schedule = optax.warmup_cosine_decay_schedule(peak / 25, peak, warm, phase.steps, peak / 2500)
-    return optax.adamw(
-        schedule,
-        weight_decay=config.training.weight_decay,
-        mask=lambda params: jax.tree.map(lambda p: p.ndim > 1, params),
-    )
-
-
-def initial_state(detector: Detector, phase: Phase, segments: int) -> State:
-    variables = detector.init(jax.random.key(detector.config.seed))
-    labels = {name: jnp.zeros(segments) for name in ("first", "cleaned", "mean") if segments}
-    moments = optimiser(detector.config, phase).init(variables["params"])
-    one_class = variables if segments and phase.name == "synthetic" else {}
-    return State(variables, moments, jnp.zeros((), jnp.int32), labels, one_class)
-
-
-def step_keys(config: Config, step: Array, count: int) -> Array:
-    return jax.random.split(jax.random.fold_in(jax.random.key(config.seed), step), count)
-
-
-def descend(
+def apply_gradients(
     state: State,
-    update: optax.GradientTransformation,
+    optimiser: optax.GradientTransformation,
     loss: Callable[[Variables], tuple[Losses, Any]],
     parts: tuple[str, ...],
 ) -> tuple[State, Losses, Any]:
-    """One update of the named parts of the model, on the sum of the losses."""
+    """Updates the named parts of the model once, to lower the sum of the losses."""
 
     def total(params: Any) -> tuple[Array, tuple[Losses, Any]]:
         losses, extra = loss({**state.variables, "params": params})
@@ -81,11 +47,8 @@ def descend(
 
     params = state.variables["params"]
     gradients, (losses, extra) = jax.grad(total, has_aux=True)(params)
-    updates, moments = update.update(gradients, state.optimiser, params)
+    updates, moments = optimiser.update(gradients, state.optimiser, params)
     moved = {part: optax.apply_updates(params[part], updates[part]) for part in parts}
-    variables = {**state.variables, "params": params | moved}
-    return (
-        state._replace(variables=variables, optimiser=moments, step=state.step + 1),
-        losses,
-        extra,
-    )
+    variables = with_params(state.variables, **moved)
+    state = state._replace(variables=variables, optimiser=moments, step=state.step + 1)
+    return state, losses, extra

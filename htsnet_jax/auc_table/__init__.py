@@ -1,0 +1,1 @@
+"""Builds the AUC table: its jobs, rows, confidence intervals and files."""

@@ -1,0 +1,35 @@
+"""Finds published figures for a benchmark, which is recognised by its labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from htsnet_jax.datasets.labels.truth import Truth
+from htsnet_jax.files import hash_json
+from htsnet_jax.video.sources import natural_key
+
+
+@dataclass(frozen=True)
+class Published:
+    name: str
+    ranges: str
+    """The fingerprint of its labels."""
+    tuned_on_odd: bool
+    """Whether our settings were chosen on its odd-numbered test videos."""
+    source: str
+    claim: str
+    """The row of the method that this project implements."""
+    auc_percent: dict[str, float]
+
+
+def fingerprint(truths: Mapping[str, Truth]) -> str:
+    """A hash of the ranges. It does not depend on the label format or the videos' names."""
+    ordered = (truths[name] for name in sorted(truths, key=natural_key))
+    return hash_json([sorted((int(r.start), int(r.end)) for r in t.ranges) for t in ordered])
+
+
+def find_published(truths: Mapping[str, Truth]) -> Published | None:
+    entries = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+    return next((Published(**e) for e in entries if e["ranges"] == fingerprint(truths)), None)

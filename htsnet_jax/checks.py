@@ -1,0 +1,99 @@
+"""Checks values that come from a user's program against their type annotations."""
+
+import functools
+import inspect
+import numbers
+import os
+import re
+import reprlib
+from collections.abc import Callable, Iterable
+from types import NoneType, UnionType
+from typing import Any, ParamSpec, TypeVar, get_args, get_origin
+
+import numpy as np
+
+from htsnet_jax.errors import UserError
+
+PathArgument = str | os.PathLike[str]
+PathArguments = PathArgument | Iterable[PathArgument]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_NUMBERS: dict[Any, Any] = {int: numbers.Integral, float: numbers.Real}
+_NAMES = {int: "a whole number", float: "a number", bool: "True or False", NoneType: "None"}
+# pathlib shortens "gs://" to "gs:/". A single letter before the colon is a Windows drive.
+_URL = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)
+
+
+def require_type(what: str, value: Any, annotation: Any) -> None:
+    if not _conforms(value, annotation):
+        raise UserError(f"{what} is {reprlib.repr(value)}; it must be {_describe(annotation)}.")
+
+
+def refuse_url(what: str, path: PathArgument) -> None:
+    """The message shows only the URL's scheme, since the rest may hold a password."""
+    if match := _URL.match(os.fspath(path)):
+        raise UserError(
+            f"{what} is a URL ({match[1]}://...), but it must be a path on this machine. "
+            "Mount the bucket or share as a folder, or copy the files, and give that path."
+        )
+
+
+def checked(command: Callable[P, R]) -> Callable[P, R]:
+    """Makes a public function raise UserError for a wrong type, or a URL in place of a path."""
+    signature = inspect.signature(command)
+
+    @functools.wraps(command)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            annotation = signature.parameters[name].annotation
+            options = get_args(annotation) if isinstance(annotation, UnionType) else [annotation]
+            if any(get_origin(o) is Iterable for o in options) and _is_collection(value):
+                bound.arguments[name] = value = list(value)  # A generator can be read only once.
+            require_type(f"The argument {name} of {command.__name__}()", value, annotation)
+            if os.PathLike[str] in options and value is not None:
+                for path in as_list(value):
+                    refuse_url("An input" if name == "inputs" else f"--{name}", path)
+        return command(*bound.args, **bound.kwargs)
+
+    return call
+
+
+def as_list(paths: PathArguments) -> list[PathArgument]:
+    """One path or several, as a list."""
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
+def _is_collection(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
+def _conforms(value: Any, annotation: Any) -> bool:
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if origin is UnionType:
+        return any(_conforms(value, option) for option in inner)
+    if origin is Iterable:
+        return _is_collection(value) and all(_conforms(item, inner[0]) for item in value)
+    if origin is tuple and isinstance(value, tuple):
+        items = inner[:1] * len(value) if ... in inner else inner
+        return len(items) == len(value) and all(map(_conforms, value, items))
+    if annotation in _NUMBERS:
+        return isinstance(value, _NUMBERS[annotation]) and not isinstance(value, bool)
+    if annotation is bool:
+        return isinstance(value, numbers.Integral | np.bool_)
+    return isinstance(value, origin or annotation)
+
+
+def _describe(annotation: Any) -> str:
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if origin is UnionType:
+        return " or ".join(dict.fromkeys(map(_describe, inner)))
+    if origin is tuple:
+        return "a tuple" if ... in inner else f"a tuple of {len(inner)} numbers"
+    if origin is Iterable:
+        return f"a list (each {_describe(inner[0])})"
+    name = (origin or annotation).__name__
+    hint = " (load_config makes one)" if name == "Config" else ""
+    return _NAMES.get(annotation, f"a {name}{hint}")

@@ -1,0 +1,35 @@
+"""An argument parser that raises UserError, and takes hyphens and underscores alike."""
+
+import argparse
+import difflib
+from typing import Any, NoReturn
+
+from htsnet_jax.errors import UserError
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(allow_abbrev=False, formatter_class=formatter, **options)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Refuses an unknown option here, where the command's own options are known."""
+        options, unknown = super().parse_known_args(args and self._respelled(args), namespace)
+        if hasattr(options, "inputs"):  # Inputs may come both before and after an option.
+            options.inputs += [word for word in unknown if not word.startswith("-")]
+            unknown = [word for word in unknown if word.startswith("-")]
+        if unknown:
+            close = difflib.get_close_matches(unknown[0], self._option_string_actions, 1)
+            self.error(f"{unknown[0]} is not an option" + (f"; try {close[0]}" if close else ""))
+        return options, unknown
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+    def _respelled(self, words: list[str]) -> list[str]:
+        """Spells each option as it was declared."""
+        declared = {option.replace("_", "-"): option for option in self._option_string_actions}
+        end = words.index("--") if "--" in words else len(words)
+        parts = [word.partition("=") for word in words[:end]]
+        options = [declared.get(name.replace("_", "-"), name) + "".join(r) for name, *r in parts]
+        return [*options, *words[end:]]

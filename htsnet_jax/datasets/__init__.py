@@ -1,0 +1,1 @@
+"""Finds a data set's videos, labels and splits. Nothing here imports JAX."""

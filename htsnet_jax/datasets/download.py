@@ -1,0 +1,85 @@
+"""Fetches, verifies and unpacks a benchmark's archive."""
+
+import hashlib
+import http.client
+import tarfile
+import urllib.error
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+from htsnet_jax.checks import PathArgument, checked
+from htsnet_jax.console import log, progress_bar
+from htsnet_jax.datasets.benchmarks import UCSD_FOLDER
+from htsnet_jax.errors import UserError
+from htsnet_jax.files import atomic_folder
+
+_TIMEOUT_S = 30
+
+
+@dataclass(frozen=True)
+class Archive:
+    url: str
+    sha256: str
+    folder: str
+    """What it unpacks to."""
+
+
+ARCHIVES = {
+    "ucsd": Archive(
+        "http://www.svcl.ucsd.edu/projects/anomaly/UCSD_Anomaly_Dataset.tar.gz",
+        "2329af326951f5097fdd114c50e853957d3e569493a49d22fc082a9fd791915b",
+        UCSD_FOLDER,
+    )
+}
+
+
+@checked
+def download(name: str, out: PathArgument) -> Path:
+    """Downloads a benchmark into `out`, unless its archive is there, and gives its folder."""
+    if name not in ARCHIVES:
+        raise UserError(f"{name} cannot be downloaded. Choose from: {', '.join(ARCHIVES)}.")
+    archive, out = ARCHIVES[name], Path(out)
+    file, unpacked = out / archive.url.rpartition("/")[2], out / archive.folder
+    if unpacked.exists():
+        log.info(f"{unpacked} is there already, and was left as it is.")
+        return unpacked
+    out.mkdir(parents=True, exist_ok=True)
+    if file.exists():
+        _verify(file, archive, f"{file} is not the released archive. Remove it and try again.")
+    else:
+        with atomic_folder(out) as folder:
+            by_hand = f"Fetch it by hand, save it as {file} and run this command again."
+            _fetch(archive.url, folder / file.name, by_hand)
+            _verify(folder / file.name, archive, f"{archive.url} sent another file. {by_hand}")
+    with atomic_folder(out) as folder, tarfile.open(file) as tar:
+        try:
+            wanted = [m for m in tar if Path(m.name).parts[:1] == (archive.folder,)]
+            tar.extractall(folder, wanted, filter="data")
+        except tarfile.TarError as error:
+            raise UserError(f"{file} cannot be unpacked safely: {error}.") from None
+    return unpacked
+
+
+def _fetch(url: str, path: Path, advice: str) -> None:
+    try:
+        with (
+            urllib.request.urlopen(url, timeout=_TIMEOUT_S) as response,
+            path.open("wb") as file,
+            progress_bar("Downloading", response.length) as update,
+        ):
+            while chunk := response.read(1 << 20):
+                update(advance=file.write(chunk))
+    except (
+        urllib.error.URLError,
+        http.client.HTTPException,
+        ConnectionError,
+        TimeoutError,
+    ) as error:
+        raise UserError(f"{url} cannot be reached ({error}). {advice}") from None
+
+
+def _verify(path: Path, archive: Archive, message: str) -> None:
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != archive.sha256:
+            raise UserError(f"The SHA-256 does not match: {message}")

@@ -1,0 +1,1 @@
+"""Reads label files and matches them to videos."""

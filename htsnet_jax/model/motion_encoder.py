@@ -1,0 +1,117 @@
+"""The CNN. It gives each cell of a segment a logit, from the optical flow around that cell."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Real
+
+from htsnet_jax import config
+from htsnet_jax.config import CELL
+from htsnet_jax.model.crops import CROPS, VIEWS, crop_layout
+from htsnet_jax.model.encoding import Encoder, Encoding, Positions, positions_of
+from htsnet_jax.model.flow import motion_features
+
+PIXEL_LAYER = "looks"
+"""The stored name of the layer that sees the middle frame's pixels."""
+
+_INITIAL_LOGIT = -3.0
+"""Nearly all cells are normal, so training starts from a low logit."""
+_PIXEL_SCALE = 8
+"""Grey levels that make one unit of the pixel input."""
+
+
+class MotionEncoder(Encoder):
+    """Fully convolutional, so that it trains on crops and scores whole frames.
+
+    What is normal depends on the position (far things are small and slow), so the last layers also
+    see each cell's coordinates and a coarse learned position embedding.
+    """
+
+    settings: config.Encoder
+    flow: config.Flow
+    sees_pixels: bool = False
+    """Add the middle frame's pixels as an input. Its weights stay zero until labels train them."""
+
+    @nn.compact
+    def __call__(
+        self,
+        segments: Real[Array, "n frames height width"],
+        positions: Positions | None = None,
+        train: bool = False,
+    ) -> Encoding:
+        count, _, height, width = segments.shape
+        if positions is None:
+            positions = positions_of(jnp.zeros((1, 2)), (height, width), (height, width))
+        channels, dtype = self.settings.width, jnp.dtype(self.settings.precision)
+
+        def activate(x: Array, name: str) -> Array:
+            return nn.relu(nn.BatchNorm(not train, momentum=0.95, dtype=dtype, name=name)(x))
+
+        x = nn.Dense(channels, False, dtype, name="Dense_0")(motion_features(segments, self.flow))
+        if self.sees_pixels:
+            zeros = nn.initializers.zeros
+            layer = nn.Dense(channels, False, dtype, kernel_init=zeros, name=PIXEL_LAYER)
+            x += layer(_cell_pixels(segments[:, segments.shape[1] // 2]))
+        x = activate(x, "BatchNorm_0")
+        for i in range(self.settings.blocks):
+            conv = nn.Conv(channels, (3, 3), use_bias=False, dtype=dtype, name=f"Conv_{i}")
+            x = x + activate(conv(x), f"BatchNorm_{i + 1}")
+        trunk, embedding = x, self._position_embedding(positions).astype(dtype)
+        x = jnp.concatenate([x, jnp.broadcast_to(embedding, (count, *embedding.shape[1:]))], -1)
+        x = nn.relu(nn.Dense(2 * channels, dtype=dtype, name="Dense_1")(x))
+        features = nn.relu(nn.Dense(channels, dtype=dtype, name="Dense_2")(x))
+        low = nn.initializers.constant(_INITIAL_LOGIT)
+        heat = nn.Dense(1, bias_init=low, name="Dense_3")(features)[..., 0]
+
+        cells = heat.reshape(count, -1)
+        top, where = jax.lax.top_k(cells, min(self.settings.top_cells, cells.shape[1]))
+        feature, early = (
+            jnp.take_along_axis(layer.reshape(count, -1, channels), where[..., None], 1).mean(
+                axis=1, dtype=jnp.float32
+            )
+            for layer in (features, trunk)
+        )
+        return Encoding(heat, top.mean(axis=1), feature, jnp.concatenate([early, feature], axis=1))
+
+    def _position_embedding(self, positions: Positions) -> Float[Array, "n rows columns channels"]:
+        """The learned table, interpolated bilinearly, and the coordinates from -2 to 2."""
+        table = self.param("places", nn.initializers.normal(0.1), self.settings.places)
+
+        def weights(position: Array, knots: int) -> Array:
+            return nn.relu(1 - jnp.abs(position[..., None] * (knots - 1) - jnp.arange(knots)))
+
+        rows, columns = map(weights, positions, table.shape[:2])
+        learned = jnp.einsum("nia,abc,njb->nijc", rows, table, columns)
+        grid = jnp.broadcast_arrays(positions.rows[:, :, None], positions.columns[:, None, :])
+        return jnp.concatenate([learned, 4 * jnp.stack(grid, axis=-1) - 2], axis=-1)
+
+    @property
+    def crop_count(self) -> int:
+        return CROPS
+
+    @nn.nowrap
+    def crop(
+        self, segments: Real[Array, "n frames height width"], which: Int[Array, " n"]
+    ) -> tuple[Real[Array, "n frames rows columns"], Positions]:
+        """One of the ten crops. Every cell keeps the position that its pixels came from."""
+        _, frames, height, width = segments.shape
+        size, corners = crop_layout((height, width), CELL)
+        corner, mirrored = jnp.array(corners)[which % VIEWS], which >= VIEWS
+
+        def cut(segment: Array, corner: Array) -> Array:
+            return jax.lax.dynamic_slice(segment, (0, corner[0], corner[1]), (frames, *size))
+
+        pixels = jax.vmap(cut)(segments, corner)
+        rows, columns = positions_of(corner, size, (height, width))
+        return (
+            jnp.where(mirrored[:, None, None, None], pixels[..., ::-1], pixels),
+            Positions(rows, jnp.where(mirrored[:, None], columns[:, ::-1], columns)),
+        )
+
+
+def _cell_pixels(frames: Real[Array, "n height width"]) -> Float[Array, "n rows columns pixels"]:
+    """Each cell's pixels, minus their mean."""
+    count, rows, columns = len(frames), frames.shape[1] // CELL, frames.shape[2] // CELL
+    x = frames[:, : rows * CELL, : columns * CELL].reshape(count, rows, CELL, columns, CELL)
+    x = x.swapaxes(2, 3).reshape(count, rows, columns, -1).astype(jnp.float32)
+    return (x - x.mean(axis=-1, keepdims=True)) / _PIXEL_SCALE

@@ -1,1 +1,0 @@
-"""Results to look at: the page and the overlay video."""

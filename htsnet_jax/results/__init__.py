@@ -1,0 +1,1 @@
+"""Measures scores against labels, and writes result files and the report."""

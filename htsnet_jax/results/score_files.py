@@ -1,0 +1,74 @@
+"""Writes scores.csv and events.csv, and reads any method's scores."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from htsnet_jax.csv_files import read_csv_rows, write_csv
+from htsnet_jax.errors import UserError
+from htsnet_jax.scoring.events import Event
+from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.video.sources import clean_name
+
+SCORE_COLUMNS = ("video", "frame", "time_s", "score", "encoder_score", "peak_x", "peak_y")
+EVENT_COLUMNS = ("video", "start_frame", "end_frame", "start_s", "end_s", "peak_score", "pattern")
+
+
+def write_scores(path: Path, videos: Sequence[FrameScores]) -> None:
+    """Scores keep every digit, so that the file gives the same metrics."""
+
+    def rows(video: FrameScores) -> Iterator[tuple[object, ...]]:
+        for i, (time, score) in enumerate(zip(video.times, video.scores, strict=True)):
+            encoder = None if video.encoder is None else float(video.encoder[i])
+            peak = (None, None) if video.peaks is None else video.peaks[i].tolist()
+            yield video.video, i + 1, _seconds(time), float(score), encoder, *peak
+
+    write_csv(path, SCORE_COLUMNS, (row for video in videos for row in rows(video)))
+
+
+def write_events(path: Path, events: Sequence[Event]) -> None:
+    def row(e: Event) -> tuple[object, ...]:
+        times = _seconds(e.start_s), _seconds(e.end_s)
+        return e.video, e.start_frame, e.end_frame, *times, e.peak_score, e.pattern
+
+    write_csv(path, EVENT_COLUMNS, map(row, events))
+
+
+def _seconds(time: float) -> float | None:
+    return None if time != time else round(float(time), 4)
+
+
+def read_scores(path: Path, fps: float | None = None) -> list[FrameScores]:
+    """Reads a CSV with the columns video, frame and score, in any row order."""
+    if not path.is_file():
+        raise UserError(f"The score file {path} does not exist.")
+    core = ("video", "frame", "score")
+    forms = (*core, "time_s", "encoder_score"), (*core, "time_s"), core
+    found: dict[str, dict[int, tuple[float, float, float]]] = defaultdict(dict)
+    for row in read_csv_rows(path, *forms):
+        if not (name := clean_name(row.cells["video"])):
+            raise row.refuse("video", "the video's name on every row")
+        if (frame := row.whole_number("frame")) in found[name]:
+            raise UserError(f"{row.where}: frame {frame} of {name} comes twice. Keep one.")
+        if not np.isfinite(score := row.number("score")):
+            raise row.refuse("score", "a finite number")
+        time, encoder = (
+            row.number(column) if row.cells.get(column) else np.nan
+            for column in ("time_s", "encoder_score")
+        )
+        found[name][frame] = (frame - 1) / fps if fps and np.isnan(time) else time, score, encoder
+    if not found:
+        raise UserError(f"{path} holds no scores.")
+    videos = []
+    for name, frames in found.items():
+        numbers = range(1, len(frames) + 1)
+        if missing := next((n for n in numbers if n not in frames), None):
+            cause = "counts its frames from 0" if 0 in frames else f"has no frame {missing}"
+            raise UserError(f"{path}: {name} {cause}. Frames must run from 1 with no gaps.")
+        times, scores, encoders = np.array([frames[n] for n in numbers]).T
+        videos.append(
+            FrameScores(name, times, scores, None if np.isnan(encoders).any() else encoders)
+        )
+    return videos

@@ -1,0 +1,1 @@
+"""Stores runs: the run folder, its checkpoints, and migrations from earlier formats."""

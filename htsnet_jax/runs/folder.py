@@ -1,0 +1,252 @@
+"""The run folder. It needs no path outside itself, so it can be moved."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import numpy as np
+from tensorboardX import SummaryWriter
+
+from htsnet_jax.checks import PathArgument
+from htsnet_jax.config import Config, recipe, with_settings
+from htsnet_jax.config_files import dump_config, parse_settings, read_settings
+from htsnet_jax.csv_files import write_csv
+from htsnet_jax.datasets.pretrained import Backbone
+from htsnet_jax.datasets.splits import Split, read_split, write_split
+from htsnet_jax.errors import UserError
+from htsnet_jax.files import atomic_folder, read_json, read_record, write_json, write_text
+from htsnet_jax.model import resnet
+from htsnet_jax.model.detector import Detector, Variables
+from htsnet_jax.runs import migrations
+from htsnet_jax.runs.checkpoints import Checkpoints
+from htsnet_jax.runs.origin import TestedOn, TrainedOn
+from htsnet_jax.runs.recorder import RunRecorder
+from htsnet_jax.scoring.model import Model
+from htsnet_jax.training import hosts
+from htsnet_jax.training.fit import Trained
+from htsnet_jax.training.plan import DEPENDS_ON_DATA
+from htsnet_jax.training.sharding import Devices
+from htsnet_jax.video.camera import Signatures
+from htsnet_jax.video.input_spec import InputKind
+
+# docs/usage.md says what each file holds.
+_RECORD, _CONFIG, _LOCK = "run.json", "config.yaml", "lock"
+_CHECKPOINTS, _TIME, _TENSORBOARD = "checkpoints", "time.json", "tensorboard"
+_SPLIT, _BACKBONE, _BACKGROUNDS = "split.csv", "backbone.safetensors", "backgrounds.npy"
+_LABELS, _WITHOUT_EVENT = "cleaned_labels.csv", "videos_without_event.csv"
+_THRESHOLD = "threshold.json"
+"""Written last, so it marks a finished run."""
+_EVALUATION = "eval"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    config: Config
+    trained_on: TrainedOn
+    tested_on: TestedOn
+    format: int = migrations.FORMAT
+
+    @staticmethod
+    def open(path: PathArgument) -> "RunFolder":
+        if not (Path(path) / _RECORD).is_file():
+            raise UserError(f"{path} is not a run folder. `htsnet train` makes one.")
+        return RunFolder._read(Path(path), read_json(Path(path) / _RECORD))
+
+    @staticmethod
+    def find(path: Path) -> "RunFolder | None":
+        """The run at a path to train into, or None if the path is free. Refuses other files."""
+        # A job that was killed while it created the run leaves these behind.
+        ours = (_LOCK, _CONFIG) if (path / _LOCK).exists() else ()
+        record = read_record(path, _RECORD, "run", ours)
+        return None if record is None else RunFolder._read(path, record)
+
+    @staticmethod
+    def _read(path: Path, record: dict[str, Any]) -> "RunFolder":
+        version, file = migrations.format_of(path, record), path / _CONFIG
+        if not file.is_file():
+            raise UserError(f"{file} is missing. Copy the run again.")
+        try:
+            record, settings = migrations.upgrade_run(version, record, read_settings(file))
+            parts = [_from_record(kind, record) for kind in (TrainedOn, TestedOn)]
+        except KeyError as error:
+            raise UserError(f"{path / _RECORD} lacks {error}. Copy the run again.") from None
+        if missing := [name for name in recipe(Config()) if name not in settings]:
+            raise UserError(f"{file} lacks the setting {missing[0]}. Copy the run again.")
+        config = with_settings(Config(), parse_settings(settings, f"{file}: "))
+        return RunFolder(path, config, parts[0], parts[1], version)
+
+    # Reading.
+
+    @property
+    def detector(self) -> Detector:
+        spec = self.trained_on.spec(self.config)
+        return Detector.build(self.config, spec, len(self.trained_on.classes))
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / _THRESHOLD).exists()
+
+    @property
+    def evaluation(self) -> Path:
+        """Where the results on the run's own test videos go."""
+        return self.path / _EVALUATION
+
+    def threshold(self) -> float:
+        if not self.finished:
+            raise UserError(
+                f"{self.path} has not finished training. Run the same `htsnet train` to resume."
+            )
+        return float(read_json(self.path / _THRESHOLD)["threshold"])
+
+    def calibrated_on(self) -> list[str]:
+        """The digests of the videos that `htsnet calibrate` was given."""
+        return list(read_json(self.path / _THRESHOLD).get("videos", []))
+
+    def training_time(self) -> tuple[float, str]:
+        """The seconds of training up to the last checkpoint, and the devices last used."""
+        if not (self.path / _TIME).exists():
+            return 0.0, ""
+        stored = read_json(self.path / _TIME)
+        return stored["seconds"], stored["device"]
+
+    def split(self) -> Split:
+        return read_split(self.path / _SPLIT)
+
+    def backbone(self) -> Backbone | None:
+        """The run's own copy of its backbone, if it has one."""
+        return Backbone(self.path / _BACKBONE) if (self.path / _BACKBONE).exists() else None
+
+    def backgrounds(self) -> Signatures | None:
+        has_scene = self.detector.spec.kind is InputKind.FRAMES
+        return np.load(self.path / _BACKGROUNDS) if has_scene else None
+
+    def variables(self, trained: Variables | None = None) -> Variables:
+        """The latest weights, or those just `trained`, with any backbone, on the first device."""
+        variables = trained or self._restore_variables()
+        if self.detector.spec.kind is InputKind.BACKBONE:
+            tensors = Backbone(self.path / _BACKBONE).tensors
+            variables = variables | {"backbone": resnet.from_torch(tensors)}
+        return jax.device_put(jax.device_get(variables))
+
+    def model(self, variables: Variables | None = None) -> Model:
+        """The finished model. Pass the result of `variables` if it has been read already."""
+        threshold, classes = self.threshold(), self.trained_on.classes
+        variables = variables or self.variables()
+        return Model(self.config, self.detector, variables, threshold, classes, self.backgrounds())
+
+    def _restore_variables(self) -> Variables:
+        if (self.path / _CHECKPOINTS).is_dir():
+            with Checkpoints.open(self.path / _CHECKPOINTS, read_only=True) as checkpoints:
+                if checkpoints.latest_step is not None:
+                    shapes = jax.eval_shape(self.detector.init, jax.random.key(0))
+                    here = Devices.all(jax.local_devices()[:1]).replicated
+                    return checkpoints.restore({"variables": shapes}, here)["variables"]
+        raise UserError(f"{self.path} has no checkpoint. Run `htsnet train` to make one.")
+
+    # Resuming.
+
+    def changes_to(self, config: Config) -> list[str]:
+        """How the run's settings differ from those of a command, in words."""
+        old, new = recipe(self.config), recipe(migrations.as_in_format(config, self.format))
+        new |= {name: new[name] or old[name] for name in DEPENDS_ON_DATA}
+        return [f"{k} is {old[k]}, not {new[k]}" for k in new if old[k] != new[k]]
+
+    def config_to_resume(self, config: Config) -> Config:
+        """The run's settings on the command's machine. Any other difference is refused."""
+        if changes := self.changes_to(config):
+            raise UserError(
+                f"{self.path} holds a run with other settings: {'; '.join(changes)}. "
+                f"Resume it with --config {self.path / _CONFIG}, or choose another --out."
+            )
+        return replace(self.config, machine=config.machine)
+
+    def require_trained_on(self, digest: str) -> None:
+        if digest != self.trained_on.train_digest:
+            raise UserError(f"{self.path} was trained on other data. Choose another --out.")
+
+    # Writing. Only the leading host does this, while it holds the lock.
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other jobs out. The operating system drops the lock when its holder dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(
+                f"{self.path} is in use by another job. Wait, or choose another --out."
+            ) from None
+        with lock:
+            yield
+
+    def begin(
+        self, backgrounds: Signatures | None, split: Split | None, backbone: Backbone | None
+    ) -> None:
+        """Writes what is known before training, whether the run is new or resumed."""
+        if earlier := RunFolder.find(self.path):
+            # Another job may have created it since this one looked.
+            earlier.config_to_resume(self.config)
+            earlier.require_trained_on(self.trained_on.train_digest)
+            self.store_tested_on()
+        else:
+            # A later job that names this file must not try to join the same hosts.
+            alone = {"cluster": False, "coordinator": None, "processes": 1, "process": 0}
+            stored = with_settings(self.config, {f"machine.{k}": v for k, v in alone.items()})
+            write_text(self.path / _CONFIG, dump_config(stored))
+            record = {"format": self.format} | asdict(self.trained_on) | asdict(self.tested_on)
+            write_json(self.path / _RECORD, record)
+        with atomic_folder(self.path) as folder:
+            if split:
+                write_split(folder / _SPLIT, split)
+            if backgrounds is not None:
+                np.save(folder / _BACKGROUNDS, backgrounds)
+            if backbone and not self.backbone():
+                shutil.copyfile(backbone.path, folder / _BACKBONE)
+
+    def store_tested_on(self) -> None:
+        write_json(self.path / _RECORD, read_json(self.path / _RECORD) | asdict(self.tested_on))
+
+    @contextmanager
+    def recorder(self) -> Iterator[RunRecorder]:
+        """Every host opens this, since all of them save checkpoints together."""
+        earlier, leader = self.training_time()[0], hosts.is_leader()
+
+        def store_time(seconds: float) -> None:
+            if leader:
+                spent = {"seconds": earlier + seconds, "device": hosts.describe()}
+                write_json(self.path / _TIME, spent)
+
+        with Checkpoints.open(self.path / _CHECKPOINTS) as checkpoints:
+            logs, first = (
+                str(self.path.resolve() / _TENSORBOARD),
+                (checkpoints.latest_step or 0) + 1,
+            )
+            with SummaryWriter(logs, purge_step=first, write_to_disk=leader) as board:
+                yield RunRecorder(checkpoints, board, store_time)
+
+    def finish(self, trained: Trained) -> None:
+        if self.trained_on.classes:
+            header = "video", "class", "segment", "time_s", "first_label", "cleaned_label"
+            write_csv(self.path / _LABELS, header, trained.labels)
+            missed = [(source.name, source.category) for source in trained.without_event]
+            write_csv(self.without_event_file, ("video", "class"), missed)
+        value, segments = trained.threshold
+        self.set_threshold(value, quantile=self.config.alarm.quantile, segments=segments)
+
+    @property
+    def without_event_file(self) -> Path:
+        return self.path / _WITHOUT_EVENT
+
+    def set_threshold(self, threshold: float, **method: Any) -> None:
+        write_json(self.path / _THRESHOLD, {"threshold": threshold, **method})
+
+
+def _from_record(kind: Any, record: dict[str, Any]) -> Any:
+    values = (record[field.name] for field in fields(kind))
+    return kind(*(tuple(value) if isinstance(value, list) else value for value in values))

@@ -1,0 +1,37 @@
+"""Records a training session: its checkpoints, its time, and its TensorBoard log."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from tensorboardX import SummaryWriter
+
+from htsnet_jax.runs.checkpoints import Checkpoints
+
+
+class RunRecorder:
+    """The `Recorder` that training writes to."""
+
+    def __init__(
+        self, checkpoints: Checkpoints, board: SummaryWriter, on_save: Callable[[float], None]
+    ) -> None:
+        """`on_save` gets the seconds since this recorder was made."""
+        self._checkpoints, self._board, self._on_save = checkpoints, board, on_save
+        self._began = time.monotonic()
+
+    @property
+    def latest_step(self) -> int | None:
+        return self._checkpoints.latest_step
+
+    def save(self, step: int, items: dict[str, Any]) -> None:
+        if step != self.latest_step:
+            self._checkpoints.save(step, items)
+            self._on_save(time.monotonic() - self._began)
+
+    def restore(self, like: dict[str, Any], sharding: jax.sharding.Sharding) -> dict[str, Any]:
+        return self._checkpoints.restore(like, sharding)
+
+    def log(self, step: int, scalars: dict[str, float]) -> None:
+        for name, value in scalars.items():
+            self._board.add_scalar(name, value, step)

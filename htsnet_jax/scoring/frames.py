@@ -1,0 +1,44 @@
+"""The scores of a video's frames."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+
+from htsnet_jax.scoring.snapshots import Snapshot
+
+_GAP_PERIODS = 5
+"""A step between frames counts towards a video's length for at most this many usual steps."""
+
+
+@dataclass(frozen=True)
+class FrameScores:
+    video: str
+    times: Float[np.ndarray, " frames"]
+    """In seconds; NaN if they are unknown."""
+    scores: Float[np.ndarray, " frames"]
+    encoder: Float[np.ndarray, " frames"] | None = None
+    """The scores of the encoder without the graphs."""
+    peaks: Int[np.ndarray, "frames 2"] | None = None
+    """The heat map's peak: x and y in the input's pixels."""
+    centres: Int[np.ndarray, " segments"] | None = None
+    """The index of each segment's middle frame. None if every frame is a segment."""
+    branches: Float[np.ndarray, "2 frames"] | None = None
+    """The logits of the similarity branch and of the temporal branch."""
+    pattern: str | None = None
+    """The class of the video's most likely anomaly, if the model knows classes."""
+    other_camera: str | None = None
+    """The warning, if the video does not look like the scene that the model knows."""
+    broken: int = 0
+    """The number of frames that could not be read. They are scored from their neighbours."""
+    snapshots: list[Snapshot] = field(default_factory=list, repr=False)
+    """Pictures of the events' peaks, if they were asked for."""
+    heat_maps: UInt8[np.ndarray, "segments rows columns"] | None = field(default=None, repr=False)
+    """Each cell's probability from 0 to 255, if they were asked for."""
+
+    @property
+    def seconds(self) -> float:
+        """The video's length, without any gaps in the recording."""
+        if not len(steps := np.diff(self.times)):
+            return 0.0
+        return float(np.minimum(steps, _GAP_PERIODS * np.median(steps)).mean() * len(self.times))

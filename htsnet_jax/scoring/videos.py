@@ -1,0 +1,83 @@
+"""Scores a whole video: every frame, its events, and their classes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+
+from htsnet_jax.console import log
+from htsnet_jax.errors import UserError
+from htsnet_jax.scoring.events import Event, best_range, find_events, kept_segments
+from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.stream import SegmentScores, StreamScorer
+from htsnet_jax.video.readers import VideoReader
+from htsnet_jax.video.sources import Source
+
+_MAX_INVALID = 0.25
+"""A larger share of invalid segments draws a warning."""
+
+
+def score_video(
+    model: Model,
+    source: Source,
+    snapshots: bool = False,
+    heat_maps: bool = False,
+    progress: Callable[[float], None] = lambda time_s: None,
+) -> tuple[FrameScores, list[Event]]:
+    """A frame's score comes from the logits of the segments around it, interpolated in time."""
+    reader, spec = model.read(source), model.detector.spec
+    scorer, parts = StreamScorer(model, snapshots and spec.is_video, heat_maps), []
+    for segment in reader:
+        parts += scorer.push(segment)
+        progress(segment.time_s)
+    parts += scorer.flush()
+    _check_valid(source, np.concatenate([np.zeros(0, bool), *(part.valid for part in parts)]))
+    segments, clock = SegmentScores.of_valid(parts), reader.clock
+
+    def per_frame(values: np.ndarray) -> np.ndarray:
+        return np.interp(clock, segments.times, values)
+
+    peaks = None
+    if spec.has_heat_map and isinstance(reader, VideoReader):
+        nearest = np.rint(per_frame(np.arange(len(segments.times)))).astype(int)
+        peaks = reader.to_input_pixels(segments.peaks)[nearest]
+    centres = np.rint(np.interp(segments.times, clock, np.arange(len(clock)))).astype(int)
+    video = FrameScores(
+        source.name,
+        reader.times,
+        expit(per_frame(segments.logits)),
+        expit(per_frame(segments.encoder)),
+        peaks,
+        centres,
+        np.stack([per_frame(branch) for branch in segments.branches.T]),
+        pattern=classify_video(model, segments) if model.classes else None,
+        other_camera=reader.other_camera,
+        broken=reader.broken,
+        snapshots=scorer.snapshots.collect() if scorer.snapshots else [],
+        heat_maps=segments.heat_maps if heat_maps else None,
+    )
+    events = find_events(video, model.threshold, model.config.alarm.min_segments)
+    for i, event in enumerate(events if model.classes else []):
+        inside = slice(*np.searchsorted(centres, [event.start_frame - 1, event.end_frame]))
+        events[i] = replace(event, pattern=model.classify(segments.descriptors[inside]))
+    return video, events
+
+
+def classify_video(model: Model, segments: SegmentScores) -> str:
+    """Names a video's anomaly from all its events, or from its best range if it has no event."""
+    min_segments = model.config.alarm.min_segments
+    kept = kept_segments(segments.scores, model.threshold, min_segments)
+    chosen = kept if kept.any() else best_range(segments.scores, min_segments)
+    return model.classify(segments.descriptors[chosen])
+
+
+def _check_valid(source: Source, valid: np.ndarray) -> None:
+    if not valid.any():
+        raise UserError(f"{source.path} has no segment free of gaps and broken frames.")
+    if (share := 1 - valid.mean()) > _MAX_INVALID:
+        log.warning(
+            f"{source.path}: {share:.0%} of the segments span gaps or broken frames. "
+            "The frames there take their scores from the nearest valid segments."
+        )

@@ -1,0 +1,1 @@
+"""Caches the training videos and feeds them to the train step."""

@@ -1,0 +1,183 @@
+"""Decodes each training video once, into a cache on disk.
+
+An entry is a folder named by a hash of the video's content and of how it was read, so a changed
+file gets a new entry and a moved one keeps its own. It is renamed into place when complete.
+
+samples.bin  the sampled frames and then their backgrounds; or the rows of features
+index.npz    the samples' times, which of them are valid, and the table of moving blobs
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from filelock import FileLock
+from jaxtyping import Bool, Float, Float32, Int, Shaped
+
+from htsnet_jax.config import Config
+from htsnet_jax.console import progress_bar
+from htsnet_jax.errors import UserError
+from htsnet_jax.files import atomic_folder, hash_json
+from htsnet_jax.system import cache_folder, usable_cores
+from htsnet_jax.training.data import blobs
+from htsnet_jax.video.resample import FrameSampler, Size
+from htsnet_jax.video.segments import Segment
+from htsnet_jax.video.sources import Source
+
+_VERSION = 3
+_SAMPLES, _INDEX = "samples.bin", "index.npz"
+_BACKGROUND_SAMPLES = 100
+"""Sampled frames that share a background. A video's last group may be half as long again."""
+_MAX_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class CachedVideo:
+    """A video as samples of one shape. A sample is a frame, or a segment's (crops, d) features."""
+
+    source: Source
+    file: Path
+    shape: tuple[int, int]
+    dtype: np.dtype
+    segment_shape: tuple[int, ...]
+    span: int
+    """Samples in a segment."""
+    stride: int
+    """Samples between the starts of two segments."""
+    times: Float[np.ndarray, " samples"]
+    valid: Bool[np.ndarray, " samples"]
+    blobs: Float32[np.ndarray, "blobs 6"]
+    background: Int[np.ndarray, " _samples"]
+    """Where in the file each frame's background is. Features have none."""
+
+    @property
+    def stored(self) -> int:
+        """The number of samples and backgrounds in the file."""
+        return len(self.valid) + len(np.unique(self.background))
+
+    @property
+    def sample_bytes(self) -> int:
+        return self.shape[0] * self.shape[1] * self.dtype.itemsize
+
+    def read(self, start: int, stop: int) -> Shaped[np.ndarray, "n height width"]:
+        count, offset = (stop - start) * self.shape[0] * self.shape[1], start * self.sample_bytes
+        return np.fromfile(self.file, self.dtype, count, offset=offset).reshape(-1, *self.shape)
+
+    def segment(self, start: int) -> Segment:
+        """The segment that starts at this sample."""
+        start, stop, values = int(start), int(start) + self.span, None
+        if self.valid[start:stop].all():
+            values = self.read(start, stop).reshape(self.segment_shape)
+        return Segment(float(self.times[start + self.span // 2]), values)
+
+    def segment_starts(self, start: int = 0, stop: int | None = None) -> Int[np.ndarray, " n"]:
+        """Where the segments start that fit between two samples."""
+        return np.arange(start, (stop or len(self.valid)) - self.span + 1, self.stride)
+
+    def segments(self, start: int = 0, stop: int | None = None) -> Iterator[Segment]:
+        return map(self.segment, self.segment_starts(start, stop))
+
+    def backgrounds(self) -> Iterator[np.ndarray]:
+        return (self.read(i, i + 1)[0] for i in range(len(self.valid), self.stored))
+
+
+def cache_frames(sources: Sequence[Source], config: Config, size: Size) -> list[CachedVideo]:
+    footage = config.footage
+
+    def write(source: Source, file: BinaryIO) -> dict[str, Any]:
+        return _write_frames(FrameSampler(source, footage, size), file)
+
+    shape, sampling = (footage.frames, *size), (footage.frames, footage.stride)
+    return [
+        CachedVideo(source, file, size, np.dtype(np.uint8), shape, *sampling, **index)
+        for source, file, index in _entries(sources, config, [repr(footage), size], write)
+    ]
+
+
+def cache_features(
+    sources: Sequence[Source],
+    config: Config,
+    method: object,
+    extract: Callable[[Source], Iterable[Segment]],
+) -> list[CachedVideo]:
+    """`method` is a JSON value that tells this way of extracting features from any other."""
+
+    def write(source: Source, file: BinaryIO) -> dict[str, Any]:
+        return _write_features(source, extract(source), file)
+
+    videos = []
+    for source, file, index in _entries(sources, config, method, write):
+        shape = tuple(index.pop("shape").tolist())
+        videos.append(CachedVideo(source, file, shape, np.dtype(np.float32), shape, 1, 1, **index))
+    return videos
+
+
+def _entries(
+    sources: Sequence[Source],
+    config: Config,
+    method: object,
+    write: Callable[[Source, BinaryIO], dict[str, Any]],
+) -> list[tuple[Source, Path, dict[str, Any]]]:
+    """Each source's file of samples and its index. Missing entries are written in parallel."""
+    cache = cache_folder(config.machine)
+
+    def entry(source: Source) -> tuple[Source, Path, dict[str, Any]]:
+        folder = cache / hash_json([_VERSION, source.digest(), method])[:32]
+        with FileLock(folder.with_suffix(".lock")):
+            if not (folder / _INDEX).exists():
+                with atomic_folder(folder) as partial, (partial / _SAMPLES).open("w+b") as file:
+                    np.savez(partial / _INDEX, **write(source, file))
+        with np.load(folder / _INDEX) as index:
+            return source, folder / _SAMPLES, dict(index)
+
+    entries, pool = [], ThreadPoolExecutor(min(_MAX_WORKERS, usable_cores()))
+    try:
+        with progress_bar("Reading", len(sources)) as update:
+            for found in pool.map(entry, sources):
+                entries.append(found)
+                update(advance=1)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return entries
+
+
+def _write_features(source: Source, segments: Iterable[Segment], file: BinaryIO) -> dict[str, Any]:
+    times, valid, last = [], [], None
+    for i, segment in enumerate(segments):
+        times.append(segment.time_s)
+        valid.append(segment.values is not None)
+        if segment.values is not None:
+            last = segment.values
+            file.seek(i * last.nbytes)
+            file.write(last.tobytes())
+    if last is None:
+        raise UserError(f"{source.path} has no segment free of gaps and broken frames. Remove it.")
+    file.truncate(len(valid) * last.nbytes)
+    none = np.zeros((0, blobs.BLOB_COLUMNS))
+    return {"shape": last.shape, "times": times, "valid": valid, "blobs": none, "background": []}
+
+
+def _write_frames(sampler: FrameSampler, file: BinaryIO) -> dict[str, Any]:
+    times, valid, pixels = [], [], np.zeros(sampler.size, np.uint8)
+    for sample in sampler:
+        # An invalid sample repeats the last picture, which keeps it from looking like motion.
+        pixels = pixels if sample.pixels is None else sample.pixels
+        times.append(sample.time_s)
+        valid.append(sample.pixels is not None)
+        file.write(pixels.tobytes())
+    count, tables = len(valid), []
+    starts = list(range(0, max(1, count - _BACKGROUND_SAMPLES // 2), _BACKGROUND_SAMPLES))
+    for start, stop in zip(starts, [*starts[1:], count], strict=True):
+        file.seek(start * pixels.size)
+        raw = file.read((stop - start) * pixels.size)
+        frames = np.frombuffer(raw, np.uint8).reshape(-1, *sampler.size)
+        background = np.asarray(np.median(frames, axis=0).round(), np.uint8)
+        file.seek(0, 2)
+        file.write(background.tobytes())
+        tables.append(blobs.find_blobs(frames, background))
+        tables[-1][:, blobs.SAMPLE] += start
+    where = count + np.minimum(np.arange(count) // _BACKGROUND_SAMPLES, len(starts) - 1)
+    return {"times": times, "valid": valid, "blobs": np.concatenate(tables), "background": where}

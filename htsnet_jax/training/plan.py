@@ -1,0 +1,71 @@
+"""Decides a run's phases, and the settings that depend on the data.
+
+synthetic    the encoder and the head learn from synthetic anomalies
+classifier   the encoder learns from the video labels, and later from the cleaned ones  } each
+cleaner      the head learns from the classifier's confident labels, and cleans them    } round
+"""
+
+from htsnet_jax.config import Config, flatten, with_settings
+from htsnet_jax.training.data.training_set import TrainingSet
+from htsnet_jax.training.phase import Phase, Setup
+from htsnet_jax.training.schedule import Schedule
+from htsnet_jax.training.synthetic.phase import SyntheticPhase
+from htsnet_jax.training.weak.classifier import ClassifierPhase
+from htsnet_jax.training.weak.cleaner import CleanerPhase
+from htsnet_jax.training.weak.pseudo_labels import PseudoLabeller
+from htsnet_jax.video.input_spec import InputKind
+
+_MIN_STEPS, _MAX_STEPS = 1000, 4000
+_STEPS_PER_10_S = 50
+
+_DEFAULTS = {
+    # For the CNN, and for features.
+    "steps": (_MAX_STEPS, 400),
+    "training.learning_rate": (4e-3, 5e-4),
+    "weak.classifier_steps": (300, 100),
+    "weak.learning_rate": (1e-3, 3e-4),
+    "weak.bag": ((2, 6), (32, 32)),
+}
+DEPENDS_ON_DATA = tuple(_DEFAULTS)
+"""The settings for which null means a value that suits the data. A run stores that value."""
+
+
+def resolve_defaults(config: Config, data: TrainingSet) -> Config:
+    """Fills in the settings that depend on the data.
+
+    Short footage, and features, get fewer steps to avoid overfitting.
+    """
+    frames, given = data.spec.kind is InputKind.FRAMES, flatten(config)
+    defaults = {name: cnn if frames else other for name, (cnn, other) in _DEFAULTS.items()}
+    if frames:
+        steps = _MIN_STEPS + _STEPS_PER_10_S * round(data.normal_seconds / 10)
+        defaults["steps"] = min(_MAX_STEPS, steps)
+    return with_settings(config, {name: given[name] or defaults[name] for name in defaults})
+
+
+def plan_phases(setup: Setup) -> list[Phase]:
+    """The run's phases. The first has `steps` at the full learning rate, whichever it is."""
+    config, weak = setup.config, setup.config.weak
+    phases: list[Phase] = []
+
+    def schedule(steps: int | None = None) -> Schedule:
+        start, rate = 0, config.training.learning_rate
+        if phases:
+            # A phase's finishing step has a number too.
+            start, rate = phases[-1].schedule.stop + 1, weak.learning_rate
+        else:
+            steps = config.steps
+        assert steps and rate, "call resolve_defaults first"
+        return Schedule(config.seed, start, steps, rate)
+
+    if setup.data.blobs:
+        phases.append(SyntheticPhase(setup, schedule()))
+    if setup.data.segments:
+        labeller = PseudoLabeller(setup)
+        for number in range(weak.rounds):
+            first, last = number == 0, number == weak.rounds - 1
+            phases.append(
+                ClassifierPhase(setup, schedule(weak.classifier_steps), labeller, first, last)
+            )
+            phases.append(CleanerPhase(setup, schedule(weak.cleaner_steps), labeller, last))
+    return phases

@@ -1,0 +1,1 @@
+"""One-class training: learns from synthetic anomalies, made out of normal footage."""

@@ -1,0 +1,136 @@
+"""Image operations for making synthetic anomalies: measuring, cutting out, drawing and moving."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from htsnet_jax.model.flow import average_pool, gradient_products, lucas_kanade
+
+_VELOCITY_WINDOW = 1.3
+"""The velocity is measured where the squared distance in the blob's radii is below this."""
+_VELOCITY_DAMPING = 50.0
+"""A blank patch then gets no velocity."""
+_CUT_EDGE = (3.5 / 3, 1.5)
+"""A cut-out fades between these squared distances, in the blob's radii."""
+_CUT_CONTRAST = 6
+"""A cut-out's mask rises from 0 to 1 between this many grey levels and twice as many."""
+_SHAPE_HEIGHT, _SHAPE_ASPECT, _SHAPE_CONTRAST = (0.45, 1.1), (0.7, 1.5), (0.7, 2.5)
+_MAX_SHAPE_RADIUS = 0.4
+"""As a share of the crop's side."""
+_DARKEST, _GREY_RANGE, _GREY_SKEW = 20, 200, 1.5
+"""A random shape's mean grey level. Dark ones are more common."""
+_LUMP_FREQUENCY, _LUMP_DEPTH, _FULL_TURN = 3, 0.35, 6.3
+_MAX_LOG_GAIN, _MAX_OFFSET = 0.2, 16
+_MAX_NOISE = 3
+"""As a standard deviation in grey levels."""
+_BYTE_MEAN, _BYTE_DEVIATION = 127.5, 74
+
+
+class ShapeDraws(NamedTuple):
+    """Uniform random numbers for one random shape."""
+
+    height: Array
+    aspect: Array
+    phase_y: Array
+    shear: Array
+    phase_x: Array
+    contrast: Array
+    grey: Array
+
+
+def blob_velocity(
+    frames: Float[Array, "3 side side"], centre: Float[Array, " 2"], radii: Float[Array, " 2"]
+) -> Float[Array, " 2"]:
+    """The velocity inside an ellipse, in pixels a frame. Halving the size follows faster motion."""
+    x = average_pool(frames, 2)
+    x = (x[:, :-1, :-1] + x[:, 1:, :-1] + x[:, :-1, 1:] + x[:, 1:, 1:]) / 4
+    inside = ellipse(2.0 * jnp.arange(1, x.shape[-1] + 1), centre, radii) < _VELOCITY_WINDOW
+    dy, dx = jnp.gradient((x[0] + 2 * x[1] + x[2]) / 4)
+    sums = ((inside * product).sum() for product in gradient_products(dy, dx, (x[2] - x[0]) / 2))
+    return 2 * jnp.array(lucas_kanade(*sums, damping=_VELOCITY_DAMPING))
+
+
+def warp(
+    layers: Float[Array, "layers frames side side"],
+    source: Float[Array, "frames 2"],
+    target: Float[Array, "frames 2"],
+    scale: Float[Array, " 2"],
+) -> Float[Array, "layers frames side side"]:
+    """Moves each frame's `source` point to `target` and scales about it, as two matrix products.
+
+    The kernel is cubic (a = -0.75), since a network could detect the blur of a linear one.
+    """
+    axis = jnp.arange(layers.shape[-1]) + 0.5
+
+    def matrix(i: int) -> Array:
+        wanted = (axis - target[:, i, None]) / scale[i] + source[:, i, None]
+        d = abs(wanted[:, :, None] - axis)
+        outer = jnp.where(d < 2, -0.75 * (((d - 5) * d + 8) * d - 4), 0)
+        return jnp.where(d < 1, (1.25 * d - 2.25) * d * d + 1, outer)
+
+    return jnp.einsum("ltiw,tjw->ltij", jnp.einsum("tih,lthw->ltiw", matrix(0), layers), matrix(1))
+
+
+def cut_out(
+    frames: Float[Array, "frames side side"],
+    background: Float[Array, "side side"],
+    path: Float[Array, "frames 2"],
+    radii: Float[Array, "frames 2"],
+) -> Float[Array, "frames side side"]:
+    """A soft mask of what differs from the background inside an ellipse."""
+    distance, (inner, outer) = ellipse(jnp.arange(frames.shape[-1]) + 0.5, path, radii), _CUT_EDGE
+    inside = jnp.clip((outer - distance) / (outer - inner), 0, 1)
+    return foreground(frames, background, _CUT_CONTRAST) * inside
+
+
+def foreground(
+    frames: Float[Array, "frames side side"], background: Float[Array, "side side"], least: float
+) -> Float[Array, "frames side side"]:
+    """A soft mask of what differs from the background by over `least`, with pinholes filled."""
+    contrast = abs(frames - background)
+    p = jnp.pad(contrast, ((0, 0), (1, 1), (1, 1)))
+    around = (p[:, 2:, 1:-1] + p[:, :-2, 1:-1] + p[:, 1:-1, 2:] + p[:, 1:-1, :-2]) / 4
+    return jnp.clip(jnp.maximum(contrast, around) / least - 1, 0, 1)
+
+
+def random_shape(
+    draws: ShapeDraws, texture: Float[Array, "side side"], centre: Array, half_height: Array
+) -> tuple[Float[Array, "side side"], Float[Array, "side side"]]:
+    """The mask and the pixels of a lumpy ellipse of about the given height."""
+    axis = jnp.arange(len(texture)) + 0.5
+    height = half_height * log_uniform(_SHAPE_HEIGHT, draws.height)
+    width = height * log_uniform(_SHAPE_ASPECT, draws.aspect)
+    width = jnp.minimum(width, _MAX_SHAPE_RADIUS * len(texture))
+    y, x = (axis - centre[0])[:, None] / height, (axis - centre[1]) / width
+    lumps = jnp.sin(_LUMP_FREQUENCY * y + _FULL_TURN * draws.phase_y + (2 * draws.shear - 1) * x)
+    lumps *= jnp.sin(_LUMP_FREQUENCY * x + _FULL_TURN * draws.phase_x)
+    pattern = (texture - texture.mean()) * log_uniform(_SHAPE_CONTRAST, draws.contrast)
+    pixels = pattern + _DARKEST + _GREY_RANGE * draws.grey**_GREY_SKEW
+    return jnp.clip(4 * (1 - y**2 - x**2 - _LUMP_DEPTH * lumps), 0, 1), jnp.clip(pixels, 0, 255)
+
+
+def vary_light_and_noise(
+    key: Array, pixels: Float[Array, "n frames side side"]
+) -> Float[Array, "n frames side side"]:
+    """Gives each crop its own contrast, brightness and sensor noise."""
+    (light_key, noise_key), (*rest, side) = jax.random.split(key), pixels.shape
+    gain, offset, level = jax.random.uniform(light_key, (3, len(pixels), 1, 1, 1), minval=-1)
+    # One random word serves four pixels.
+    noise = jax.random.bits(noise_key, (*rest, side // 4)).view(jnp.uint8) - _BYTE_MEAN
+    noise *= _MAX_NOISE / _BYTE_DEVIATION * abs(level)
+    return (pixels - 128) * jnp.exp(gain * _MAX_LOG_GAIN) + 128 + offset * _MAX_OFFSET + noise
+
+
+def ellipse(
+    axis: Float[Array, " side"], centre: Float[Array, "*n 2"], radii: Float[Array, "*n 2"]
+) -> Float[Array, "*n side side"]:
+    """The squared distance from the centre, which is 1 on the ellipse."""
+    y, x = (((axis - centre[..., i, None]) / radii[..., i, None]) ** 2 for i in (0, 1))
+    return y[..., :, None] + x[..., None, :]
+
+
+def log_uniform(limits: Array | tuple[float, float], draw: Array) -> Array:
+    low, high = limits
+    return low * (high / low) ** draw

@@ -1,0 +1,1 @@
+"""Weakly supervised training: learns from one label for each video."""

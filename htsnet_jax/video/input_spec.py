@@ -1,0 +1,101 @@
+"""Says what kind of input a model takes and in what shape, and checks inputs against that."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from htsnet_jax.config import Config
+from htsnet_jax.errors import UserError
+from htsnet_jax.video.resample import Size
+from htsnet_jax.video.sources import Source
+
+
+class InputKind(StrEnum):
+    FRAMES = "frames"
+    """Grey frames, for the CNN."""
+    BACKBONE = "backbone"
+    """RGB frames, which a frozen backbone turns into features."""
+    FEATURES = "features"
+    """Features that were extracted beforehand."""
+
+    @staticmethod
+    def of(source: Source, config: Config) -> "InputKind":
+        """The kind of input of a model that is trained on this video with these settings."""
+        if not source.is_features:
+            return InputKind.BACKBONE if config.encoder.backbone else InputKind.FRAMES
+        if config.encoder.backbone:
+            raise UserError(f"{source.path} holds features already. Leave encoder.backbone unset.")
+        return InputKind.FEATURES
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """Each kind uses only the sizes that apply to it."""
+
+    kind: InputKind
+    frames: int = 0
+    """Frames in a segment."""
+    size: Size = (0, 0)
+    """The working size of a frame."""
+    crops: int = 0
+    """Feature vectors for each segment, from the files or the backbone."""
+    feature_dim: int = 0
+
+    @property
+    def is_video(self) -> bool:
+        return self.kind is not InputKind.FEATURES
+
+    @property
+    def colour(self) -> bool:
+        return self.kind is InputKind.BACKBONE
+
+    @property
+    def has_heat_map(self) -> bool:
+        return self.kind is InputKind.FRAMES
+
+    @property
+    def segment_shape(self) -> tuple[int, ...]:
+        if not self.is_video:
+            return self.crops, self.feature_dim
+        return (self.frames, *self.size, 3) if self.colour else (self.frames, *self.size)
+
+    @property
+    def after_backbone(self) -> "InputSpec":
+        """What the encoder takes, which is also what training caches."""
+        if self.kind is not InputKind.BACKBONE:
+            return self
+        return InputSpec(InputKind.FEATURES, crops=self.crops, feature_dim=self.feature_dim)
+
+    def check_source(self, source: Source) -> None:
+        if source.is_features == self.is_video:
+            given, wanted = ("features", "video") if source.is_features else ("video", "features")
+            raise UserError(f"{source.path} holds {given}, but the run was trained on {wanted}.")
+
+    def check_features(self, source: Source, shape: tuple[int, ...]) -> None:
+        """Checks the shape of a feature file's rows."""
+        rows, crops, dim = shape
+        if dim != self.feature_dim:
+            raise UserError(
+                f"{source.path} has features of width {dim}, but the run's have "
+                f"{self.feature_dim}. Extract them all with the same network."
+            )
+        if crops != self.crops:
+            raise UserError(
+                f"{source.path} reads as {rows} rows of {crops} crops, but the run's features "
+                f"have {self.crops}. Extract them all in the same way, as (T, crops, D)."
+            )
+
+    def check_segments(self, segments: Any, mask: Any = None) -> None:
+        """Checks the arrays of one video. It reads only shapes and types, so it works under jit."""
+        for name, array in (("segments", segments), ("mask", segments if mask is None else mask)):
+            if not hasattr(array, "shape") or array.dtype.kind in "cOSU":
+                raise UserError(f"{name} must be an array of numbers, not {type(array).__name__}.")
+        if segments.shape[1:] != self.segment_shape or not len(segments):
+            axes = "frames, height, width" + ", RGB" * self.colour
+            raise UserError(
+                f"The segments have the shape {segments.shape}, but this run takes one or more of "
+                f"{self.segment_shape}, that is ({axes if self.is_video else 'crops, features'}). "
+                "htsnet_jax.read_segments gives a video in that form."
+            )
+        if mask is not None and mask.shape != segments.shape[:1]:
+            raise UserError(f"The mask has the shape {mask.shape}; it needs {segments.shape[:1]}.")

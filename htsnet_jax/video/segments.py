@@ -1,0 +1,54 @@
+"""Groups sampled frames into segments, one at a time, so that memory stays flat."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from jaxtyping import Shaped
+
+from htsnet_jax.config import Footage
+from htsnet_jax.video.decode import LazyPicture
+from htsnet_jax.video.resample import SampledFrame
+
+
+@dataclass(frozen=True)
+class Segment:
+    time_s: float
+    """The time of its middle frame."""
+    values: Shaped[np.ndarray, "frames ..."] | None
+    """None if the segment is invalid, because it spans a gap or a broken frame."""
+    original: LazyPicture | None = None
+    """Its middle frame, as it is in the video."""
+
+
+def segments_of(samples: Iterable[SampledFrame], footage: Footage) -> Iterator[Segment]:
+    """A video's segments. A video shorter than a segment gives one, with its ends repeated."""
+    recent: deque[SampledFrame] = deque(maxlen=footage.frames)
+    count = 0
+    for count, sample in enumerate(samples, start=1):
+        recent.append(sample)
+        if count >= footage.frames and (count - footage.frames) % footage.stride == 0:
+            yield _segment(list(recent))
+    if 0 < count < footage.frames:
+        around = np.arange(footage.frames) - footage.frames // 2 + count // 2
+        yield _segment([recent[i] for i in around.clip(0, count - 1)])
+
+
+def _segment(samples: list[SampledFrame]) -> Segment:
+    pixels = [sample.pixels for sample in samples if sample.pixels is not None]
+    middle, valid = samples[len(samples) // 2], len(pixels) == len(samples)
+    return Segment(middle.time_s, np.stack(pixels) if valid else None, middle.original)
+
+
+def stack_padded(values: list[np.ndarray], size: int) -> np.ndarray:
+    """Stacks up to `size` arrays, and repeats the last, so that every batch has one shape."""
+    return np.stack(values + values[-1:] * (size - len(values)))
+
+
+def in_batches(values: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """Batches of `size`, of which the last is padded."""
+    values = iter(values)
+    while batch := list(islice(values, size)):
+        yield stack_padded(batch, size)

@@ -1,0 +1,214 @@
+"""Finds the videos on disk, and names them."""
+
+import codecs
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from htsnet_jax.console import log
+from htsnet_jax.errors import UserError
+from htsnet_jax.files import hash_files, hash_json
+
+VIDEO_SUFFIXES = {
+    *(".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg"),
+    *(".wmv", ".asf", ".flv", ".ts", ".mts", ".m2ts", ".3gp", ".ogv"),
+    *(".dav", ".vob", ".mod", ".mxf", ".f4v", ".h264", ".264", ".h265", ".265", ".mjpeg", ".y4m"),
+}
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"}
+FEATURE_SUFFIXES = {".npy", ".txt"}
+NORMAL = "normal"
+_SIDECARS = {".csv", ".json", ".yaml", ".md", ".html", ".xml", ".srt", ".log", ".m", ".m~", ".mat"}
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """One video: a file, a folder of frames, or its features."""
+
+    name: str
+    path: Path
+    category: str | None = None
+    """Its class folder's name, or NORMAL. None if it is in no class folder."""
+    fps: float | None = None
+    """The rate of a frame folder or of the video behind features. A video file has timestamps."""
+    crops: tuple[Path, ...] = ()
+    """The files of features that are split by crop."""
+    frames_per_row: int | None = None
+    frames: int | None = None
+    """Its length, where the labels state it. With frames_per_row, it maps features to frames."""
+    _hashed: dict[Path, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Shared with the copies that `replace` makes, so that the files are read only once."""
+
+    @property
+    def is_features(self) -> bool:
+        return self.path.suffix.lower() in FEATURE_SUFFIXES and not self.path.is_dir()
+
+    @property
+    def has_timestamps(self) -> bool:
+        """True for a video file. Frame folders and features need a frame rate."""
+        return not (self.path.is_dir() or self.is_features)
+
+    @property
+    def anomalous(self) -> bool:
+        return self.category not in (None, NORMAL)
+
+    def digest(self) -> str:
+        """A hash of the content. It does not depend on the video's name or location."""
+        if not self.path.is_dir():
+            if self.path not in self._hashed:
+                self._hashed[self.path] = hash_files(self.crops or [self.path])
+            return self._hashed[self.path]
+        if self.path not in self._hashed:
+            frames = numbered_frames(self.path)
+            self._hashed[self.path] = hash_files(frames.values()), list(frames)
+        return hash_json([*self._hashed[self.path], float(self.fps or 0)])
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts clip2 before clip10."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+
+
+def clean_name(name: str) -> str:
+    """Normalises a name's Unicode form, since macOS and label files store accents differently."""
+    return unicodedata.normalize("NFC", name.encode(errors="replace").decode()).strip()
+
+
+def entries(folder: Path) -> list[Path]:
+    """A folder's contents in natural order, without what file managers leave behind."""
+    kept = (p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in _CLUTTER)
+    return sorted(kept, key=lambda path: natural_key(path.name))
+
+
+def is_video_file(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()
+
+
+def is_frame_folder(path: Path) -> bool:
+    """True for a folder of images alone. Images beside videos or folders are thumbnails."""
+    if not path.is_dir():
+        return False
+    inside = entries(path)
+    return any(p.suffix.lower() in IMAGE_SUFFIXES for p in inside) and not any(
+        is_video_file(p) or p.is_dir() for p in inside
+    )
+
+
+def numbered_frames(folder: Path) -> dict[int, Path]:
+    """The folder's pictures by position from 0, going by the last number in each name."""
+    frames: dict[int, Path] = {}
+    for path in entries(folder):
+        if path.suffix.lower() not in IMAGE_SUFFIXES:
+            continue
+        numbers = re.findall(r"[0-9]+", path.stem)
+        if not numbers:
+            raise UserError(f"{path} has no frame number in its name. Move it out or number it.")
+        if (twin := frames.setdefault(int(numbers[-1]), path)) != path:
+            raise UserError(f"{twin} and {path.name} have the same frame number. Keep one.")
+    first = min(frames)
+    return {number - first: frames[number] for number in sorted(frames)}
+
+
+def source_at(path: Path, category: str | None = None, fps: float | None = None) -> Source:
+    if path.is_dir():
+        return Source(clean_name(path.name or path.resolve().name), path, category, fps)
+    return Source(
+        clean_name(path.stem),
+        path,
+        category,
+        fps if path.suffix.lower() in FEATURE_SUFFIXES else None,
+    )
+
+
+def sources_in(folder: Path, category: str | None, fps: float | None) -> list[Source]:
+    """The videos that are directly in a folder."""
+    paths = [path for path in entries(folder) if is_video_file(path) or is_frame_folder(path)]
+    known = VIDEO_SUFFIXES | IMAGE_SUFFIXES | FEATURE_SUFFIXES | _SIDECARS
+    if odd := [p.name for p in entries(folder) if p.is_file() and p.suffix.lower() not in known]:
+        log.warning(
+            f"{folder}: {len(odd)} files, such as {odd[0]}, are skipped because of their "
+            "extension. If one is a video, name it directly or rename it to .mp4."
+        )
+    features = [path for path in entries(folder) if _is_feature_file(path)]
+    if paths:  # Beside videos, a text file is a note or a list, whatever it begins with.
+        features = [path for path in features if path.suffix.lower() != ".txt"]
+    return [source_at(path, category, fps) for path in paths] + _join_crops(features, category, fps)
+
+
+def _is_feature_file(path: Path) -> bool:
+    """True for a .npy file, and for a text file that is empty or begins like a matrix."""
+    if path.suffix.lower() not in FEATURE_SUFFIXES or path.is_dir():
+        return False
+    with path.open("rb") as file:
+        start = file.read(64).removeprefix(codecs.BOM_UTF8)
+    return path.suffix.lower() == ".npy" or bool(
+        re.fullmatch(rb"([\s,;\d.e+-]|nan|inf)*\w{0,2}", start, re.I)
+    )
+
+
+def _join_crops(paths: list[Path], category: str | None, fps: float | None) -> list[Source]:
+    """Makes a source of each file, but one source of NAME__0.npy, NAME__1.npy and so on."""
+    sets: dict[Path, dict[int, Path]] = {}
+    sources = []
+    for path in paths:
+        if match := re.fullmatch(r"(.+)__([0-9]{1,2})", path.stem):
+            sets.setdefault(path.with_stem(match[1]), {})[int(match[2])] = path
+        else:
+            sources.append(source_at(path, category, fps))
+    count = max((max(crops) + 1 for crops in sets.values()), default=0)
+    for whole, crops in sets.items():
+        if missing := [i for i in range(count) if i not in crops]:
+            absent = whole.with_stem(f"{whole.stem}__{missing[0]}")
+            raise UserError(f"{absent} is missing: the set needs crops 0 to {count - 1}.")
+        files = tuple(crops[i] for i in range(count))
+        sources.append(Source(clean_name(whole.stem), files[0], category, fps, files))
+    return sources
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The folders in a folder that are not videos themselves."""
+    return [path for path in entries(folder) if path.is_dir() and not is_frame_folder(path)]
+
+
+def find_inputs(paths: Iterable[Path], fps: float | None) -> list[Source]:
+    """Video files, frame folders, and all of these under any other folder."""
+
+    def below(folder: Path) -> list[Source]:
+        here = sources_in(folder, None, fps)
+        masks = {f"{source.name}_gt" for source in here}
+        deeper = [source for inner in subfolders(folder) for source in below(inner)]
+        return [source for source in here if source.name not in masks] + deeper
+
+    sources = []
+    for path in paths:
+        if not path.exists():
+            raise UserError(f"{path} does not exist.")
+        if _is_feature_file(path) and re.search(r"__[0-9]{1,2}$", path.stem):
+            sources += [s for s in sources_in(path.parent, None, fps) if path in s.crops]
+        elif not path.is_dir() or is_frame_folder(path):
+            sources.append(source_at(path, None, fps))
+        elif found := below(path):
+            sources += found
+        else:
+            raise UserError(f"{path} holds no video file and no folder of frames.")
+    return require_distinct_names(list({s.path.resolve(): s for s in sources}.values()))
+
+
+def digest_of(sources: Iterable[Source]) -> str:
+    """A hash of the videos' content and classes, in order."""
+    return hash_json([(source.digest(), source.category) for source in sources])
+
+
+def require_distinct_names(sources: list[Source]) -> list[Source]:
+    seen: dict[str, Source] = {}
+    for source in sources:
+        if (twin := seen.setdefault(source.name.casefold(), source)) is not source:
+            raise UserError(
+                f"{twin.path} and {source.path} are both called {source.name!r}, "
+                "so their results could not be told apart. Rename one."
+            )
+    return sources
