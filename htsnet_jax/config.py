@@ -127,7 +127,7 @@ class Encoder(_Section):
     places: tuple[int, int, int] = (8, 12, 16)
     """Rows, columns and channels of the learned position embedding."""
     top_cells: int = 24
-    """A segment's logit and features are averaged over this many highest-scoring cells."""
+    """A segment's logit and features are averaged over this many top cells of 4x4 pixels."""
     projection: int = 256
     """The width of the projection's first layer."""
     dropout: float = 0.5
@@ -143,7 +143,7 @@ class Encoder(_Section):
 
 @dataclass(frozen=True)
 class Graph(_Section):
-    """The graph head. The settings after anchored apply only if that is true."""
+    """The graph head. The settings from squash to gain apply only if anchored is true."""
 
     prefix = "graph."
 
@@ -158,7 +158,7 @@ class Graph(_Section):
     dropout: float = 0.0
     """The dropout rate in the embedding."""
     anchored: bool = True
-    """Average the encoder's logits over each graph and learn a correction. False is eq. 1-6."""
+    """Start from the encoder's logits and learn a correction. False uses the paper's head."""
     squash: float = 1.25
     """The encoder's logits are squashed into (-1, 1). Those beyond this value saturate."""
     max_correction: float = 0.25
@@ -246,7 +246,7 @@ class Weak(_Section):
     rounds: int = 2
     """In each round the encoder trains as a classifier, then the graph head cleans its labels."""
     classifier_steps: int | None = None
-    """Steps of each classifier phase after the first phase. Null means 300, or 100 for features."""
+    """Steps of a classifier phase that is not the run's first. Null is 300, or 100 for features."""
     cleaner_steps: int = 200
     """Steps of each cleaner phase."""
     learning_rate: float | None = None
@@ -258,7 +258,7 @@ class Weak(_Section):
     trust: float = 0.5
     """From the second round on, the weight of the cleaned labels against the video labels."""
     novel_below: float = 0.8
-    """Fine-tune harder if the one-class encoder scores the labelled anomalies below this."""
+    """Fine-tune at the full rate if the one-class encoder scores the anomalies below this."""
     keep: float = 0.5
     """The weight of the one-class encoder when it is averaged with the fine-tuned one."""
     confident: float = 0.3
@@ -369,12 +369,15 @@ class Table(_Section):
 
 @dataclass(frozen=True)
 class Config(_Section):
-    """All settings of a run."""
+    """General settings.
+
+    The other fields are sections of further settings.
+    """
 
     seed: int = 0
     """Seeds the initial weights and every random draw."""
     steps: int | None = None
-    """Steps of the first phase. Null means 1,000 to 4,000 by length, or 400 for features."""
+    """First-phase steps. Null means 1,000 to 4,000 by footage length, or 400 for features."""
     fps: float | None = None
     """The frame rate of frame folders. Video files have their own."""
     part: str | None = None

@@ -29,13 +29,13 @@ def load_config(
 ) -> Config:
     """Builds a config from `base` or the defaults, then `file`, then `settings`.
 
-    `file` is a YAML file or the name of a shipped config. `settings` go by dotted name.
+    `file` is a YAML file or the name of a shipped config. `settings` are nested or dotted.
     """
     values = {}
     if file:
         path = _find(file)
         values = parse_settings(read_settings(path), f"{file}: ", Path(file).parent)
-    return with_settings(base or Config(), values | parse_settings(settings or {}))
+    return with_settings(base or Config(), values | parse_settings(_dotted(dict(settings or {}))))
 
 
 def parse_settings(
@@ -52,11 +52,11 @@ def parse_settings(
             values[name] = _variants(value, where, folder)
             continue
         try:
-            text = value if isinstance(value, str) else json.dumps(value, default=str)
+            text = value if isinstance(value, str) else json.dumps(value, default=_plain)
             values[name] = _parser(name).parse_args([f"--value={text}"]).value
         except ArgumentError:
             raise UserError(
-                f"{where}the setting {name} cannot be {value!r}. Its default is "
+                f"{where}The setting {name} cannot be {value!r}. Its default is "
                 f"{json.dumps(defaults[name])}; `htsnet train --help-settings` describes it."
             ) from None
     return values
@@ -64,6 +64,10 @@ def parse_settings(
 
 def dump_config(config: Config) -> str:
     return yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, default_flow_style=None)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 @cache

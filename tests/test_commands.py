@@ -113,6 +113,11 @@ def test_help_settings_describes_every_setting(capsys):
     assert all(f"--{name} " in text for name in flatten(Config()))
 
 
+def test_an_option_without_its_section_gets_the_right_suggestion(capsys):
+    assert run("train", "--learning-rate=0.1") == 2
+    assert "try --training.learning_rate or --weak.learning_rate" in capsys.readouterr().err
+
+
 def test_options_take_hyphens_and_underscores_alike():
     parse = build_parser().parse_args
     assert parse(["train", "--footage.max-rows=9", "--frames-per-row", "2"]) == parse(

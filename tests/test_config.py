@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from htsnet_jax import Config, UserError, load_config
@@ -29,6 +30,11 @@ def test_a_repeated_section_keeps_both_blocks(tmp_path):
     (tmp_path / "c.yaml").write_text(text)
     config = load_config(tmp_path / "c.yaml")
     assert (config.training.batch, config.training.crop, config.steps) == (8, 32, 7)
+
+
+def test_settings_from_python_may_be_nested_or_from_numpy():
+    config = load_config(None, {"training": {"batch": np.int64(8)}, "weak.bag": np.array([2, 3])})
+    assert (config.training.batch, config.weak.bag) == (8, (2, 3))
 
 
 def test_every_number_has_a_limit():

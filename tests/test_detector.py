@@ -73,9 +73,9 @@ def test_a_model_with_no_folder_streams_the_scores_of_the_whole_video(graph):
 @pytest.mark.parametrize(
     ("segments", "mask", "message"),
     [
-        (np.zeros((3, 5, 48, 64)), None, r"shape .3, 5, 48, 64.*takes.*.5, 96, 128."),
+        (np.zeros((3, 5, 48, 64)), None, r"shape .3, 5, 48, 64.*takes .n, 5, 96, 128."),
         (np.zeros((3, 5, 96, 128, 3)), None, "frames, height, width"),
-        (np.zeros((0, 5, 96, 128)), None, "one or more"),
+        (np.zeros((0, 5, 96, 128)), None, "n >= 1"),
         (np.zeros((3, 5, 96, 128)), np.ones(4, bool), "mask has the shape"),
         ("monday.mp4", None, "must be an array"),
     ],

@@ -96,7 +96,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--protocol", choices=PROTOCOLS, metavar="NAME", help=", ".join(PROTOCOLS))
     add("--fold", type=int, metavar="K", help="which of the protocol's folds, from 1")
     add("--split", metavar="FILE", help="use the folds in another run's split.csv")
-    main = {"seed": "N the random seed (0)", "steps": "N training steps (default: by the data)"}
+    main = {"seed": "N the random seed (0)", "steps": "N training steps (default: up to 4,000)"}
     add_settings(parser, main | {"fps": f"R {_FPS}"})
 
 

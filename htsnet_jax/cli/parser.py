@@ -19,9 +19,17 @@ class Parser(argparse.ArgumentParser):
             options.inputs += [word for word in unknown if not word.startswith("-")]
             unknown = [word for word in unknown if word.startswith("-")]
         if unknown:
-            close = difflib.get_close_matches(unknown[0], self._option_string_actions, 1)
-            self.error(f"{unknown[0]} is not an option" + (f"; try {close[0]}" if close else ""))
+            self._refuse(unknown[0].partition("=")[0])
         return options, unknown
+
+    def _refuse(self, option: str) -> NoReturn:
+        """Suggests the settings of that name in any section, or else a similar option."""
+        known, ending = self._option_string_actions, "." + option.lstrip("-").replace("-", "_")
+        close = [name for name in known if name.endswith(ending)]
+        close = close or difflib.get_close_matches(option, known, 1, cutoff=0.7)
+        advice = f"; try {' or '.join(close)}" if close else ""
+        more = "-settings" if "." in "".join(close) else ""
+        raise UserError(f"{option} is not an option{advice}. See `{self.prog} --help{more}`.")
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")

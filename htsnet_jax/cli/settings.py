@@ -46,6 +46,7 @@ def add_settings(
 class _ListSettings(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
         print("Each setting is shown with its default. An option overrides --config.")
+        print("Equation numbers (eq.) are those of docs/method.md.")
         print(*_describe(Config(), "", self.const), sep="\n")
         parser.exit()
 

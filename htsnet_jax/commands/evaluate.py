@@ -61,7 +61,7 @@ def evaluate_batch(
                 f"{source.path} was used to train or calibrate {run.path}, so it cannot be a test "
                 "video. Remove it, or score it with `htsnet predict`."
             )
-    elsewhere = f"To keep them, run `htsnet eval --run {run.path}` with another --out."
+    elsewhere = f"Run `htsnet eval --run {run.path}` with these data and labels, and a new --out."
     require_replaceable(out, provenance, elsewhere)
     outcome = replace(batch.score(out), demonstration=demonstration)
     if labelled.truths is None:

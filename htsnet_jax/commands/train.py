@@ -106,6 +106,8 @@ def train_on(dataset: Dataset, options: DataOptions, config: Config, out: Path) 
             batch = Batch(run.model(variables), labelled.dataset.test, report=True)
             outcome = evaluate_batch(run, batch, labelled, run.evaluation, options.data is None)
         if leader and data is None:
+            if earlier and earlier.tested_on.labels_digest != tested_on.labels_digest:
+                log.info(f"These labels are now the ones that {out} is evaluated with.")
             run.store_tested_on()
     return outcome
 

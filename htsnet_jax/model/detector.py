@@ -5,6 +5,7 @@ graphs, one weighted by similarity and one by time, and gives each segment a log
 A segment's score is the sigmoid of the mean of those two.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Real
 
 from htsnet_jax.config import CELL, Config
+from htsnet_jax.errors import UserError
 from htsnet_jax.model import resnet
 from htsnet_jax.model.encoding import Encoder, Encoding, Positions
 from htsnet_jax.model.head import GraphHead
@@ -52,7 +54,7 @@ class Detector:
         encoding, encoder = self.encoder.init_with_output(encoder_key, jnp.zeros((1, *smallest)))
         head = self.graph_head.init(head_key, encoding.logit, encoding.feature, jnp.ones(1, bool))
         params = {"encoder": encoder["params"], "head": head["params"]}
-        variables: Variables = {"params": params, "batch_stats": encoder["batch_stats"]}
+        variables: Variables = {"params": params, "batch_stats": encoder.get("batch_stats", {})}
         if self.pattern:
             summary = jnp.zeros((1, 2, encoding.descriptor.shape[1]))
             variables["pattern"] = self.pattern.init(key, summary)
@@ -89,7 +91,7 @@ class Detector:
             mutable="batch_stats",
             rngs=_rngs(dropout),
         )
-        return encoding, updated["batch_stats"]
+        return encoding, updated.get("batch_stats", {})
 
     def head_on_windows(
         self,
@@ -126,6 +128,8 @@ class Detector:
     def score(self, variables: Variables, segments: Any, mask: Any = None) -> Float[Array, " n"]:
         """The scores of one video's consecutive segments. Masked segments affect no other."""
         segments, mask = (jnp.asarray(x) if isinstance(x, list) else x for x in (segments, mask))
+        if not isinstance(variables, Mapping) or "params" not in variables:
+            raise UserError("The first argument must be all of the variables that `load` gives.")
         self.spec.check_segments(segments, mask)
         encoding, count = self._encode_in_batches(variables, jnp.asarray(segments)), len(segments)
         mask = jnp.ones(count, bool) if mask is None else jnp.asarray(mask, bool)

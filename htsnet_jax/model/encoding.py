@@ -38,7 +38,11 @@ class Encoding(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """The base of the encoders. `__call__(segments, positions, train)` gives an Encoding."""
+    """The base of the encoders.
+
+    `__call__(segments, positions=None, train=False)` gives an Encoding. An encoder of frames must
+    take any size from one cell up, since it is initialised on one cell and trained on crops.
+    """
 
     @property
     def crop_count(self) -> int:

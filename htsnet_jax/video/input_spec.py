@@ -93,8 +93,8 @@ class InputSpec:
         if segments.shape[1:] != self.segment_shape or not len(segments):
             axes = "frames, height, width" + ", RGB" * self.colour
             raise UserError(
-                f"The segments have the shape {segments.shape}, but this run takes one or more of "
-                f"{self.segment_shape}, that is ({axes if self.is_video else 'crops, features'}). "
+                f"The segments have the shape {segments.shape}, but this run takes "
+                f"(n, {str(self.segment_shape)[1:]} with n >= 1: (segments, {axes if self.is_video else 'crops, features'}). "
                 "htsnet_jax.read_segments gives a video in that form."
             )
         if mask is not None and mask.shape != segments.shape[:1]:
