@@ -154,7 +154,7 @@ def _dotted(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in nested.items():
         name = f"{prefix}{key}".replace("-", "_")
         inner = _dotted(value, name + ".") if isinstance(value, dict) else {name: value}
-        if twice := [k for k in inner if flat.get(k, inner[k]) != inner[k]]:
+        if twice := [k for k in inner if k in flat and flat[k] != inner[k]]:
             raise UserError(f"{twice[0]} is set twice.")
         flat |= inner
     return flat

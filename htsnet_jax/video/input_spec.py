@@ -91,10 +91,10 @@ class InputSpec:
             if not hasattr(array, "shape") or array.dtype.kind in "cOSU":
                 raise UserError(f"{name} must be an array of numbers, not {type(array).__name__}.")
         if segments.shape[1:] != self.segment_shape or not len(segments):
-            axes = "frames, height, width" + ", RGB" * self.colour
+            axes = "frames, height, width" + ", RGB" * self.colour if self.is_video else "crops, d"
             raise UserError(
                 f"The segments have the shape {segments.shape}, but this run takes "
-                f"(n, {str(self.segment_shape)[1:]} with n >= 1: (segments, {axes if self.is_video else 'crops, features'}). "
+                f"(n, {str(self.segment_shape)[1:]} with n >= 1: (segments, {axes}). "
                 "htsnet_jax.read_segments gives a video in that form."
             )
         if mask is not None and mask.shape != segments.shape[:1]:
