@@ -45,6 +45,10 @@ def footage(scratch: Path, ped1: Path) -> None:
                 1250,
                 "--machine.memory_mb",
                 BUDGET_MB,
+                "--training.max_footage_mb",
+                "null",
+                "--appearance.enabled",
+                "false",
             ),
         )
 

@@ -1,4 +1,4 @@
-"""The default network, its losses and its optimiser in PyTorch, for benchmarks/torch_twin.py."""
+"""The motion network and head, their losses and optimiser in PyTorch, for torch_twin.py."""
 
 from typing import Any
 
@@ -81,7 +81,11 @@ class Head(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         (embedding,), hidden = config.graph.embedding, config.graph.hidden
-        self.reach = config.graph.reach
+        self.reach, self.decay, self.squash = (
+            config.graph.reach,
+            config.graph.decay,
+            config.graph.squash,
+        )
         self.embed = nn.Linear(config.encoder.width, embedding)
         self.first = nn.ModuleList(nn.Linear(embedding, hidden, bias=False) for _ in BRANCHES)
         self.second = nn.ModuleList(nn.Linear(hidden, 1, bias=False) for _ in BRANCHES)
@@ -96,8 +100,8 @@ class Head(nn.Module):
         products = products.masked_fill(distance > self.reach, -1e30)
         alike = (products - products.amax(-1, keepdim=True)).exp()
         alike = alike * (-((logit[..., None] - logit[:, None]) / 2.5).square() / 2).exp()
-        near = (-0.3 * distance).exp() * (distance <= self.reach)
-        x = (logit - self.scalars["centre"]) / 1.25
+        near = (-self.decay * distance).exp() * (distance <= self.reach)
+        x = (logit - self.scalars["centre"]) / self.squash
         evidence = torch.stack([x * (1 + x**2).rsqrt(), torch.ones_like(x)], dim=-1)
         nodes, outputs = f.relu(self.embed(unit)), []
         for i, adjacency in enumerate((alike, near)):

@@ -1,4 +1,4 @@
-"""Times the default network against its PyTorch twin, in float32. It needs `pip install torch`.
+"""Times the motion network and head against a PyTorch twin, in float32. It needs torch.
 
 python benchmarks/torch_twin.py [CONFIG]
 
@@ -66,7 +66,7 @@ class Done:
 
 
 def main(name: str | None = None) -> None:
-    config = load_config(name, {"encoder.precision": "float32"})
+    config = load_config(name, {"encoder.precision": "float32", "appearance.enabled": False})
     with tempfile.TemporaryDirectory() as scratch:
         data = workloads.generate_footage(config, Path(scratch))
         buffer, segments = data.buffer.load(), workloads.scoring_batch(data)

@@ -112,7 +112,7 @@ class Flow(_Section):
 
 @dataclass(frozen=True)
 class Encoder(_Section):
-    """The CNN, or the two-layer projection that replaces it for features."""
+    """The CNN of the motion cue, or the two-layer projection that replaces it for features."""
 
     prefix = "encoder."
 
@@ -142,6 +142,52 @@ class Encoder(_Section):
 
 
 @dataclass(frozen=True)
+class Appearance(_Section):
+    """The appearance cue, which compares stills with a memory of normal ones."""
+
+    prefix = "appearance."
+
+    enabled: bool = True
+    """Use this cue. It needs frames, no backbone, and training.synthesis true."""
+    max_rows: int = 48
+    """Frames are halved until they have at most this many rows, to make a still."""
+    still_gap_s: float = 1.2
+    """A still is the median of five frames this many seconds apart, which removes passers-by."""
+    memory: int = 256
+    """The number of normal stills that the model keeps."""
+    neighbours: int = 3
+    """A still is compared with this many of the most similar stills in the memory."""
+    accept_after_s: float | None = 300.0
+    """A change that stays this many seconds stops being an anomaly. With null, it never does."""
+    width: int = 16
+    """Channels of the network that compares two stills."""
+    persist_s: float = 2.8
+    """This cue's logit is its lowest over this many seconds, so a change must last that long."""
+    margin: float = 70.0
+    """With n held-out segments, logits up to margin / sqrt(n) above theirs count as normal."""
+    normal_slope: float = 0.4
+    """A factor on how far a logit is below normal, so that faint changes still rank by size."""
+    join_s: float = 30.0
+    """This cue's events join others at the same place that are at most this many seconds away."""
+    steps: int = 2000
+    """Training steps for this cue."""
+    batch: int = 12
+    """Stills in a step, over all devices together."""
+    learning_rate: float = 0.004
+    """The peak learning rate for this cue."""
+
+    def _check(self) -> None:
+        self._require(_POSITIVE, "still_gap_s", "memory", "width", "steps", "batch")
+        self._require(_POSITIVE, "learning_rate", "persist_s", "normal_slope")
+        self._require(_NOT_NEGATIVE, "margin", "join_s")
+        self._require(_Rule("at least 16", lambda rows: rows >= 16), "max_rows")
+        self._require(
+            _Rule("from 1 to appearance.memory", lambda n: 0 < n <= self.memory), "neighbours"
+        )
+        self._require(_Rule("from 10 to 3600", lambda s: 10 <= s <= 3600), "accept_after_s")
+
+
+@dataclass(frozen=True)
 class Graph(_Section):
     """The graph head. The settings from squash to gain apply only if anchored is true."""
 
@@ -159,11 +205,11 @@ class Graph(_Section):
     """The dropout rate in the embedding."""
     anchored: bool = True
     """Start from the encoder's logits and learn a correction. False uses the paper's head."""
-    squash: float = 1.25
-    """The encoder's logits are squashed into (-1, 1). Those beyond this value saturate."""
+    squash: float = 1.75
+    """Logits are squashed into (-1, 1). Those beyond this value saturate."""
     max_correction: float = 0.25
     """The largest learned correction to a squashed logit."""
-    decay: float = 0.3
+    decay: float = 0.8
     """A temporal edge has the weight exp(-decay x distance in segments)."""
     logit_width: float = 2.5
     """A similarity edge fades as two logits differ, by a Gaussian with this deviation."""
@@ -227,14 +273,20 @@ class Training(_Section):
     crowded: float = 0.5
     """The share of crops that get the moving objects of another moment pasted in front."""
     backwards: float = 0.5
-    """The share of crops that are played backwards, which makes both directions normal."""
+    """The share of crops that are played backwards. They count as normal at two-way places."""
+    occluded: float = 0.1
+    """The share of crops that get a motionless box in front, which the motion cue must ignore."""
+    one_way: int | None = 10
+    """A place is one-way after this many 10 s periods of one direction alone. Null means never."""
+    max_footage_mb: int | None = 600
+    """Normal footage that would decode to more than this is sampled down to it. Null keeps all."""
     mix: Mix = Mix()
 
     def _check(self) -> None:
-        self._require(_POSITIVE, "batch", "learning_rate")
+        self._require(_POSITIVE, "batch", "learning_rate", "one_way", "max_footage_mb")
         self._require(_Rule("16, 20, 24, ...", lambda n: n % CELL == 0 and n >= 16), "crop")
         self._require(_NOT_NEGATIVE, "weight_decay")
-        self._require(_SHARE, "crowded", "backwards")
+        self._require(_SHARE, "crowded", "backwards", "occluded")
 
 
 @dataclass(frozen=True)
@@ -259,6 +311,8 @@ class Weak(_Section):
     """From the second round on, the weight of the cleaned labels against the video labels."""
     novel_below: float = 0.8
     """Fine-tune at the full rate if the one-class encoder scores the anomalies below this."""
+    novel_videos: int = 3
+    """In that case a step also takes this many times as many videos."""
     keep: float = 0.5
     """The weight of the one-class encoder when it is averaged with the fine-tuned one."""
     confident: float = 0.3
@@ -274,7 +328,7 @@ class Weak(_Section):
 
     def _check(self) -> None:
         self._require(_POSITIVE, "rounds", "classifier_steps", "cleaner_steps")
-        self._require(_POSITIVE, "learning_rate", "pattern_penalty")
+        self._require(_POSITIVE, "learning_rate", "pattern_penalty", "novel_videos")
         self._require(_Rule("at least [2, 1]", lambda bag: bag[0] >= 2 and bag[1] >= 1), "bag")
         self._require(_POSITIVE_SHARE, "top_share", "confident")
         self._require(_SHARE, "trust", "keep", "momentum")
@@ -289,15 +343,19 @@ class Alarm(_Section):
 
     holdout: float = 0.1
     """The share of the normal footage that is held out of training, to set the threshold."""
+    stretches: int | None = 12
+    """The held-out footage is in at most this many stretches. With null, each is about 10 s."""
+    false_events_per_hour: float | None = 1.0
+    """The rate to aim for, given an hour of normal footage or more. Null always uses quantile."""
     quantile: float = 0.96
-    """The threshold is based on this quantile of the held-out segments' scores."""
+    """With less footage, the threshold is based on this quantile of the held-out scores."""
     min_segments: int = 2
     """An event lasts at least this many segments (K of eq. 12)."""
 
     def _check(self) -> None:
         self._require(_Rule("above 0 and at most 0.5", lambda share: 0 < share <= 0.5), "holdout")
         self._require(_POSITIVE_SHARE, "quantile")
-        self._require(_POSITIVE, "min_segments")
+        self._require(_POSITIVE, "min_segments", "stretches", "false_events_per_hour")
 
 
 @dataclass(frozen=True)
@@ -387,6 +445,7 @@ class Config(_Section):
     footage: Footage = Footage()
     flow: Flow = Flow()
     encoder: Encoder = Encoder()
+    appearance: Appearance = Appearance()
     graph: Graph = Graph()
     training: Training = Training()
     weak: Weak = Weak()
@@ -421,5 +480,7 @@ def with_settings(section: Any, settings: dict[str, Any], prefix: str = "") -> A
 
 
 def recipe(config: Config) -> dict[str, Any]:
-    """The settings that decide a run's result: all but the machine's and the table's."""
-    return {k: v for k, v in flatten(config).items() if not k.startswith(("machine.", "table."))}
+    """The settings that decide a run's result."""
+    unused = ["machine.", "table.", *["appearance."] * (not config.appearance.enabled)]
+    used = {k: v for k, v in flatten(config).items() if not k.startswith(tuple(unused))}
+    return used | {"appearance.enabled": config.appearance.enabled}

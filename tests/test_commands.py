@@ -24,7 +24,10 @@ def test_eval_writes_a_row_for_every_frame(trained):
     ]
     assert all(0 <= float(row["score"]) <= 1 for row in rows)
     events = read_csv(trained / "eval" / "events.csv")
-    assert ",".join(events[0]) == "video,start_frame,end_frame,start_s,end_s,peak_score,pattern"
+    assert ",".join(events[0]) == (
+        "video,start_frame,end_frame,start_s,end_s,peak_score,pattern,"
+        "cue,strength,left,top,right,bottom"
+    )
     assert any(
         e["video"] == "runner1" and int(e["start_frame"]) < 35 < int(e["end_frame"]) for e in events
     )
@@ -115,7 +118,8 @@ def test_help_settings_describes_every_setting(capsys):
 
 def test_an_option_without_its_section_gets_the_right_suggestion(capsys):
     assert run("train", "--learning-rate=0.1") == 2
-    assert "try --training.learning_rate or --weak.learning_rate" in capsys.readouterr().err
+    sections = " or ".join(f"--{s}.learning_rate" for s in ("appearance", "training", "weak"))
+    assert f"try {sections}." in capsys.readouterr().err
 
 
 def test_options_take_hyphens_and_underscores_alike():

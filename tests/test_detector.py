@@ -20,6 +20,8 @@ def shaken(detector):
         lambda p: np.float32(p + rng.normal(0, 0.1, p.shape)), variables["params"]
     )
     params["encoder"]["Dense_3"]["bias"] = jnp.zeros(1)
+    if detector.appearance:  # Its logit sums all cells, which would saturate every score.
+        variables["memory"]["centre"] = np.float32(3)
     return {**variables, "params": params}
 
 
@@ -54,7 +56,9 @@ def test_windows_give_the_scores_of_one_graph():
     np.testing.assert_allclose(jax.jit(small.score)(variables, video), whole, atol=1e-5)
 
 
-@pytest.mark.parametrize("graph", [{}, {"graph.reach": None, "graph.window": 9}])
+@pytest.mark.parametrize(
+    "graph", [{}, {"appearance.enabled": False}, {"graph.reach": None, "graph.window": 9}]
+)
 @pytest.mark.usefixtures("unoptimised")
 def test_a_model_with_no_folder_streams_the_scores_of_the_whole_video(graph):
     detector, video, valid = tiny_detector(graph), noise(150), np.arange(150) % 47 != 30
@@ -67,7 +71,8 @@ def test_a_model_with_no_folder_streams_the_scores_of_the_whole_video(graph):
     expected = jax.jit(detector.score)(model.variables, video, valid)
     np.testing.assert_array_equal(found.times, np.flatnonzero(valid))
     np.testing.assert_allclose(found.scores, expected[valid], atol=1e-5)
-    assert max(delays) < 80
+    # A still reaches into the next batch of 16.
+    assert max(delays) < 80 + 16 * bool(detector.appearance)
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ def test_a_stored_run_keeps_its_scores(stored, name):
     outcome = htsnet_jax.evaluate(run, data)
     assert_same_table(read_csv(run / "eval/scores.csv"), scores)
     assert_same_table(read_csv(run / "eval/events.csv"), events)
+    assert {event.cue for event in outcome.events} <= {"motion", ""}
 
     variables, score = htsnet_jax.load(run)
     segments = htsnet_jax.read_segments(run, next((data / "test").iterdir()))

@@ -84,12 +84,12 @@ def test_an_untrained_anchored_head_is_plain_propagation():
     output, _ = jax.jit(GraphHead(Graph(reach=3)).init_with_output)(jax.random.key(0), *inputs)
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
     evidence, distance = (
-        np.sin(np.arctan(logit / 1.25)),
+        np.sin(np.arctan(logit / 1.75)),
         abs(np.arange(12)[:, None] - np.arange(12)),
     )
     alike = np.exp(5 * (unit @ unit.T - 1) - (logit[:, None] - logit) ** 2 / 12.5)
     expected = []
-    for weights in (alike, np.exp(-0.3 * distance)):
+    for weights in (alike, np.exp(-0.8 * distance)):
         looped = weights * (distance <= 3) + np.eye(12)
         a = looped / np.sqrt(np.outer(looped.sum(1), looped.sum(1)))
         expected.append(5 * a @ a @ evidence / (a @ a).sum(1))

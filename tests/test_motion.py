@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 from htsnet_jax.config import Flow
-from htsnet_jax.model.flow import cell_flow, motion_features
+from htsnet_jax.model.motion.flow import cell_flow, motion_features
 
 flow = jax.jit(partial(cell_flow, damping=5.0), static_argnums=1)
 

@@ -124,5 +124,5 @@ def test_a_format_1_backbone_run_gets_its_kind_of_input():
 def test_a_damaged_checkpoint_is_named(run_copy):
     for path in run_copy.glob("checkpoints/*/variables/**/d/*"):
         path.write_bytes(b"")
-    with pytest.raises(UserError, match="checkpoints/301 is damaged"):
+    with pytest.raises(UserError, match="checkpoints/452 is damaged"):
         htsnet_jax.load(run_copy)

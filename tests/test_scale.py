@@ -19,11 +19,13 @@ from htsnet_jax.throughput.workloads import synthetic_phase
 from htsnet_jax.training.data import cache
 from htsnet_jax.training.data.feed import gathering
 from htsnet_jax.training.data.training_set import prepare
+from htsnet_jax.training.plan import plan_phases
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.synthetic.phase import crop_sampler
 from tests.helpers import assert_within_rounding, saved_step, start, tiny, wait_for
 
 STEPS = 4
+FEW_STEPS = "--steps", STEPS, "--appearance.steps", STEPS
 QUICK_ON_CPU = {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 
 
@@ -54,18 +56,18 @@ def finish(*processes):
 @pytest.fixture(scope="module")
 def alone(scene, tmp_path_factory):
     out = tmp_path_factory.mktemp("alone") / "run"
-    htsnet_jax.train(tiny({"steps": STEPS}), scene, out)
+    htsnet_jax.train(tiny({"steps": STEPS, "appearance.steps": STEPS}), scene, out)
     return out
 
 
 def test_four_devices_with_several_steps_a_dispatch(scene, alone, tmp_path):
-    options = "--steps", STEPS, "--machine.steps_per_dispatch", 3
+    options = *FEW_STEPS, "--machine.steps_per_dispatch", 3
     finish(launch(scene, tmp_path, *options, env={"JAX_NUM_CPU_DEVICES": "4"}))
     assert_within_rounding(tmp_path, alone)
 
 
 def test_two_processes_that_each_stream_their_share(scene, alone, tmp_path):
-    finish(*two_hosts(scene, tmp_path, "--steps", STEPS, "--machine.memory_mb", 1))
+    finish(*two_hosts(scene, tmp_path, *FEW_STEPS, "--machine.memory_mb", 1))
     assert_within_rounding(tmp_path, alone)
     assert (tmp_path / "eval/metrics.json").exists()
 
@@ -83,7 +85,7 @@ def test_a_run_on_two_processes_resumes_on_one_after_a_kill(scene, tmp_path, cap
     step = saved_step(tmp_path)
     with caplog.at_level("INFO", "htsnet"):
         htsnet_jax.train(tiny(), scene, tmp_path)
-    assert f"Resuming at step {step} of 300" in caplog.text
+    assert f"Resuming at step {step} of 451" in caplog.text
     assert json.loads((tmp_path / "eval/metrics.json").read_text())["auc"] > 0.9
 
 
@@ -92,20 +94,24 @@ def test_the_cache_decodes_once_and_notices_a_change(scene, tmp_path, monkeypatc
     config = tiny({"machine.cache": str(tmp_path / "c")})
     sources, decoded, write = find_dataset(tmp_path, 10).train, [], cache._write_frames
 
+    def cached(sources):
+        entries = [cache.video_entry(source, config, SIZE) for source in sources]
+        return cache.open_entries(entries, config.machine)
+
     def dying(sampler, file):
         file.write(b"half")
         raise KeyboardInterrupt
 
     monkeypatch.setattr(cache, "_write_frames", dying)
     with pytest.raises(KeyboardInterrupt):
-        cache.cache_frames(sources[:1], config, SIZE)
+        cached(sources[:1])
     monkeypatch.setattr(
         cache, "_write_frames", lambda s, f: decoded.append(s.source.name) or write(s, f)
     )
-    cache.cache_frames(sources * 2, config, SIZE)
+    cached(sources * 2)
     assert sorted(decoded) == ["walk1", "walk2", "walk3"]
     shutil.copy(data / "walk1/0003.pgm", data / "walk1/0001.pgm")
-    changed = cache.cache_frames(find_dataset(tmp_path, 10).train, config, SIZE)[0]
+    changed = cached(find_dataset(tmp_path, 10).train)[0]
     assert decoded[3:] == ["walk1"]
     np.testing.assert_array_equal(*changed.read(0, 2))
 
@@ -133,6 +139,7 @@ def test_the_steps_lower_for_accelerators(scene, platform):
     phase, state = synthetic_phase(config, data, devices)
     assert {leaf.dtype for leaf in jax.tree.leaves(state.variables)} == {np.dtype("float32")}
     step, buffer = gathering(phase.step, [crop_sampler(phase.setup)]), data.buffer.load()
+    appearance = plan_phases(phase.setup)[1]
     for function, arguments in (
         (devices.jit(step, several=True), (state, 5, phase.schedule, [data.blobs], buffer)),
         (jax.jit(phase.setup.detector.score), (state.variables, buffer[:10].reshape(2, 5, *SIZE))),
@@ -140,6 +147,7 @@ def test_the_steps_lower_for_accelerators(scene, platform):
         exported = jax.export.export(function, platforms=[platform])(*arguments)
         assert exported.platforms == (platform,)
         assert "bf16" in exported.mlir_module()
+    jax.export.export(devices.jit(appearance.step), platforms=[platform])(state, *appearance.data)
 
 
 @pytest.mark.usefixtures("unoptimised")

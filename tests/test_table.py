@@ -203,6 +203,8 @@ def test_jobs_run_alone_are_skipped_and_collected(tmp_path, scene, trained, caps
     ):
         each = [float(x) for x in re.findall(rf'"{key}": ([^,]+)', both)]
         assert float(rows[method][column]) == pytest.approx(np.mean(each))
+    alone = [float(rows[f"Without the {cue}"]["auc_mean"]) for cue in ("memory", "motion cue")]
+    assert alone[0] > 0.95 > alone[1]  # The scene's anomalies all move.
     assert (rows[MAIN]["seeds"], rows[MAIN]["auc_even"]) == ("2", "")
     assert float(rows[MAIN]["train_seconds"]) > 0
     assert "Incomplete" not in (out / "table.md").read_text("utf-8")

@@ -74,7 +74,7 @@ def test_the_threshold_is_a_quantile_of_held_out_scores_raised_by_a_margin(train
         )
         expected = np.quantile(score(shifted(to_zero + 6 / 9**0.5), held_out), quantile)
         assert expected > 0.6
-        assert found == (pytest.approx(expected, abs=1e-4), 7)
+        assert (found.value, found.method["segments"]) == (pytest.approx(expected, abs=1e-4), 7)
     assert calibration.find_threshold(replace(model, variables=shifted(-30)), data).value == 0.5
 
 

@@ -34,6 +34,7 @@ def test_a_streamed_run_resumes_exactly_and_equals_a_resident_one(tmp_path, monk
     data = tmp_path / "data"
     write_scene(data, 2, [], frames=90, labelled=["cart"])
     few = {"steps": 3, "weak.rounds": 1, "weak.classifier_steps": 3, "weak.cleaner_steps": 1}
+    few |= {"appearance.steps": 3}
     htsnet_jax.train(tiny(few), data, tmp_path / "resident")
 
     monkeypatch.setattr(FrameBuffer, "load", None)
@@ -41,24 +42,24 @@ def test_a_streamed_run_resumes_exactly_and_equals_a_resident_one(tmp_path, monk
     htsnet_jax.train(streamed, data, tmp_path / "streamed")
     assert_within_rounding(tmp_path / "streamed", tmp_path / "resident")
 
-    # Inside the synthetic phase (steps 0 to 3), and inside the classifier phase (4 to 7).
-    stop_at(monkeypatch, stops := [1, 5])
+    # Inside the synthetic phase (steps 0 to 3), the appearance phase (4 to 7) and the classifier's.
+    stop_at(monkeypatch, stops := [1, 5, 9])
     with caplog.at_level("INFO", "htsnet"):
         for _ in stops:
             with pytest.raises(SystemExit):
                 htsnet_jax.train(streamed, data, tmp_path / "stopped")
         htsnet_jax.train(streamed, data, tmp_path / "stopped")
-    assert all(f"Resuming at step {step} of 9" in caplog.text for step in stops)
+    assert all(f"Resuming at step {step} of 13" in caplog.text for step in stops)
     assert weights(tmp_path / "stopped") == weights(tmp_path / "streamed")
 
 
 def test_a_video_with_a_missing_frame_is_one_bag(tmp_path):
     write_scene(tmp_path / "data", 2, [], frames=90, labelled=["cart"])
     (tmp_path / "data/train/cart/cart3/0021.pgm").unlink()
-    config = tiny({"weak.bag": [40, 6]})
+    config = tiny({"weak.bag": [2, 6]})
     data = prepare(find_dataset(tmp_path / "data", 10).train, config)
     assert data.videos[0].source.anomalous and len(data.segments.sequences.anomalous) == 2
-    sampler = BagSampler(Setup(config, data, Devices.all()))
+    sampler = BagSampler(Setup(config, data, Devices.all()), 40)
     bags = jax.jit(sampler.choose)(jax.random.key(0), 0, sampler.index)
     # The gap is at sample 10, and the cart is in view from sample 17 to 31.
     starts = np.reshape(bags.first_samples, (40, 6))[1::2]

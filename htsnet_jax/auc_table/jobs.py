@@ -13,7 +13,9 @@ from htsnet_jax.runs.migrations import stable_recipe
 from htsnet_jax.video.sources import Source
 
 MAIN = "HTSNet"
-ABLATIONS = SIMILARITY, TEMPORAL, SMOOTHED, ENCODER = (
+ABLATIONS = NO_MEMORY, NO_MOTION, SIMILARITY, TEMPORAL, SMOOTHED, ENCODER = (
+    "Without the memory",
+    "Without the motion cue",
     "Similarity branch alone",
     "Temporal branch alone",
     "Encoder with Gaussian smoothing",

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float
@@ -11,7 +12,16 @@ from scipy.special import logit
 from sklearn.metrics import roc_curve
 
 from htsnet_jax.auc_table.bootstrap import ScoredVideos, interval
-from htsnet_jax.auc_table.jobs import ENCODER, MAIN, SIMILARITY, SMOOTHED, TEMPORAL, Job
+from htsnet_jax.auc_table.jobs import (
+    ENCODER,
+    MAIN,
+    NO_MEMORY,
+    NO_MOTION,
+    SIMILARITY,
+    SMOOTHED,
+    TEMPORAL,
+    Job,
+)
 from htsnet_jax.auc_table.published import Published
 from htsnet_jax.auc_table.trials import Frames, Trial
 from htsnet_jax.results import metrics
@@ -106,13 +116,22 @@ def _rows_of(method: str, groups: list[list[Trial]], seeds: int, halves: bool) -
     )
     if method != MAIN:
         return [whole]
+    cues = []
+    if all(video.single_cue is not None for sample in samples for video in sample.values()):
+        cues = [row(NO_MEMORY, partial(_single_cue, 0)), row(NO_MOTION, partial(_single_cue, 1))]
     return [
         whole,
+        *cues,
         row(SIMILARITY, lambda video: video.similarity),
         row(TEMPORAL, lambda video: video.temporal),
         row(SMOOTHED, *_best_smoothing(samples)),
         row(ENCODER, lambda video: video.encoder),
     ]
+
+
+def _single_cue(cue: int, video: Frames) -> Float[np.ndarray, " frames"]:
+    assert video.single_cue is not None
+    return video.single_cue[cue]
 
 
 def _best_smoothing(samples: Sequence[Sample]) -> tuple[Reading, str]:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
@@ -25,6 +25,12 @@ class Frames(NamedTuple):
     similarity: Float[np.ndarray, " frames"]
     temporal: Float[np.ndarray, " frames"]
     segments: int
+    single_cue: Float[np.ndarray, "cues frames"] | None = None
+    """The logits from the motion cue alone and from the appearance cue alone."""
+
+
+_ARRAYS = Frames._fields.index("single_cue")
+"""These first fields are stored by position, and later ones by name."""
 
 
 @dataclass(frozen=True)
@@ -44,25 +50,35 @@ class Trial:
             assert v.encoder is not None and v.branches is not None and v.centres is not None
             truth, (similarity, temporal) = outcome.truths[v.video], v.branches
             videos[v.video] = Frames(
-                truth, alarms[v.video], v.scores, v.encoder, similarity, temporal, len(v.centres)
+                truth,
+                alarms[v.video],
+                v.scores,
+                v.encoder,
+                similarity,
+                temporal,
+                len(v.centres),
+                v.single_cue,
             )
         return Trial(digest, protocol, seconds, device, videos)
 
     def save(self, path: Path) -> None:
         about = vars(self) | {"videos": list(self.videos)}
-        arrays = [array for frames in self.videos.values() for array in frames]
+        arrays: list[Any] = [array for frames in self.videos.values() for array in frames[:_ARRAYS]]
+        named: dict[str, Any] = {"about": json.dumps(about)}
+        for i, frames in enumerate(self.videos.values()):
+            if frames.single_cue is not None:
+                named[f"single_cue_{i}"] = frames.single_cue
         with atomic_folder(path.parent) as folder:
-            np.savez_compressed(folder / path.name, *arrays, about=json.dumps(about))
+            np.savez_compressed(folder / path.name, *arrays, **named)
 
     @staticmethod
     def load(path: Path) -> "Trial":
         try:
             with np.load(path) as stored:
-                about, count = json.loads(str(stored["about"])), len(Frames._fields)
-                videos = {
-                    name: Frames(*(stored[f"arr_{i * count + j}"][()] for j in range(count)))
-                    for i, name in enumerate(about.pop("videos"))
-                }
+                about, videos = json.loads(str(stored["about"])), {}
+                for i, name in enumerate(about.pop("videos")):
+                    arrays = [stored[f"arr_{i * _ARRAYS + j}"][()] for j in range(_ARRAYS)]
+                    videos[name] = Frames._make([*arrays, stored.get(f"single_cue_{i}")])
         except (BadZipFile, EOFError, KeyError, ValueError):
             raise UserError(f"{path} is damaged. Remove it, and it is made again.") from None
         return Trial(**about, videos=videos)

@@ -26,15 +26,24 @@ _YS, _XS = np.mgrid[: SIZE[0], : SIZE[1]].astype(np.float32)
 
 
 def render(
-    seed: int, frames: int, intruder: str | None = None, during: tuple[int, int] = (0, 0)
+    seed: int,
+    frames: int,
+    intruder: str | None = None,
+    during: tuple[int, int] = (0, 0),
+    one_way: bool = False,
 ) -> UInt8[np.ndarray, "frames rows columns"]:
-    """A clip, with an intruder from frame during[0] to during[1], counted from 1."""
+    """A clip, with an intruder from frame during[0] to during[1], counted from 1.
+
+    With `one_way`, everyone but a "wrong-way" intruder walks to the right.
+    """
     rng = np.random.default_rng(seed)
     texture = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=SIZE), 2)
     plaza = (150 + 40 * texture + 0.2 * _YS).astype(np.float32)
     lanes = rng.uniform(14, SIZE[0] - 14, _WALKERS + 1)
     starts, shades = rng.uniform(0, SIZE[1], _WALKERS + 1), rng.uniform(25, 85, _WALKERS + 1)
     speeds = rng.uniform(7, 12, _WALKERS + 1) * rng.choice([-1, 1], _WALKERS + 1)
+    if one_way:
+        speeds = abs(speeds) * ([1] * _WALKERS + [-1 if intruder == "wrong-way" else 1])
     clip = np.empty((frames, *SIZE), np.uint8)
     for frame in range(frames):
         time, canvas = frame / FPS, plaza.copy()
@@ -96,11 +105,12 @@ def write_scene(
     intruders: Sequence[str | None] = ("runner", "cart", None, "runner", "cart", "runner"),
     frames: int = 150,
     labelled: Sequence[str] = (),
+    one_way: bool = False,
 ) -> None:
     """A data set of frame folders at FPS. An intruder stays for a third of its clip.
 
     An intruder is a "runner", a "cart", an "idler" who treads on the spot, or a walker in a light
-    "vest", which one-class training does not find.
+    "vest", which one-class training does not find. In a `one_way` scene it may go the "wrong-way".
     The intruders in `labelled` get training videos too. All videos are then in class folders,
     and train_truth.csv holds the training videos' true ranges, which training never reads.
     """
@@ -114,7 +124,7 @@ def write_scene(
                 start = 1 + frames * (1 + i % 4) // 8
                 during, name = (start, start + frames // 3 - 1), f"{intruder or 'walk'}{i + 1}"
                 parent = folder / part / ((intruder or NORMAL) if labelled else "")
-                write_frames(parent / name, render(seed + i, frames, intruder, during))
+                write_frames(parent / name, render(seed + i, frames, intruder, during, one_way))
                 if intruder:
                     labels.append((name, *during))
             if labels:

@@ -1,12 +1,14 @@
-"""HTSNet as pure functions: an encoder, the graph head and the pattern classifier.
+"""HTSNet as pure functions: two cues, the graph head and the pattern classifier.
 
-The encoder gives each segment a logit and a feature vector. The head joins nearby segments in two
-graphs, one weighted by similarity and one by time, and gives each segment a logit from each graph.
-A segment's score is the sigmoid of the mean of those two.
+The encoder is the motion cue. It gives each segment a logit and a feature vector. The appearance
+cue gives it another logit, from its edges to a memory of normal footage. The two are joined into
+one. The head then links nearby segments in two graphs, one weighted by similarity and one by time,
+and gives each segment a logit from each graph. Its score is the sigmoid of their mean.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,15 +18,20 @@ from jaxtyping import Array, Bool, Float, Int, Real
 from htsnet_jax.config import CELL, Config
 from htsnet_jax.errors import UserError
 from htsnet_jax.model import resnet
+from htsnet_jax.model.appearance.network import AppearanceCue
+from htsnet_jax.model.appearance.stills import StillMaker
 from htsnet_jax.model.encoding import Encoder, Encoding, Positions
 from htsnet_jax.model.head import GraphHead
-from htsnet_jax.model.motion_encoder import MotionEncoder
+from htsnet_jax.model.motion.encoder import MotionEncoder
 from htsnet_jax.model.pattern import PatternClassifier
 from htsnet_jax.model.projection import Projection
 from htsnet_jax.video.input_spec import InputKind, InputSpec
 
 Variables = dict[str, Any]
-"""`params` of the encoder and head, the encoder's `batch_stats`, and any `pattern`, `backbone`."""
+"""The `params` of each part, `batch_stats`, and any `memory`, `pattern` and `backbone`."""
+
+ABSENT = -1e4
+"""The evidence of a cue that is not used."""
 
 
 @dataclass(frozen=True)
@@ -35,18 +42,17 @@ class Detector:
     encoder: Encoder
     graph_head: GraphHead
     pattern: PatternClassifier | None
+    appearance: AppearanceCue | None
 
     @staticmethod
     def build(settings: Config, spec: InputSpec, classes: int = 0) -> "Detector":
         """`classes` is the number of anomaly classes among the training videos."""
         pattern = PatternClassifier(classes, settings.weak.pattern_trend) if classes else None
         encoder = _choose_encoder(settings, spec, weak=classes > 0)
-        return Detector(spec, encoder, GraphHead(settings.graph), pattern)
-
-    @property
-    def after_backbone(self) -> "Detector":
-        """The same network, taking the backbone's features in place of frames."""
-        return replace(self, spec=self.spec.after_backbone)
+        appearance = None
+        if uses_appearance(settings, spec.kind):
+            appearance = AppearanceCue(settings.appearance, StillMaker.build(settings, spec.size))
+        return Detector(spec, encoder, GraphHead(settings.graph), pattern, appearance)
 
     def init(self, key: Array) -> Variables:
         encoder_key, head_key = jax.random.split(key)
@@ -58,6 +64,12 @@ class Detector:
         if self.pattern:
             summary = jnp.zeros((1, 2, encoding.descriptor.shape[1]))
             variables["pattern"] = self.pattern.init(key, summary)
+        if self.appearance:
+            variables["memory"] = memory = self.appearance.empty_memory(self.spec.size)
+            inputs = memory["stills"][:1, None], memory["stills"], memory["hidden"][None]
+            params["appearance"] = self.appearance.init(jax.random.fold_in(key, 1), *inputs)[
+                "params"
+            ]
         return variables
 
     def encode(
@@ -92,6 +104,39 @@ class Detector:
             rngs=_rngs(dropout),
         )
         return encoding, updated.get("batch_stats", {})
+
+    def thumbnails(self, segments: Real[Array, "n frames height width"]) -> Float[Array, "n h w"]:
+        """What the appearance cue keeps of each segment: its middle frame, scaled down."""
+        assert self.appearance
+        return self.appearance.stills.thumbnails(segments[:, segments.shape[1] // 2])
+
+    def compare(
+        self,
+        variables: Variables,
+        thumbnails: Float[Array, "n h w"],
+        mask: Bool[Array, " n"],
+        at: Int[Array, " m"],
+    ) -> tuple[Float[Array, " m"], Float[Array, "m rows columns"]]:
+        """The appearance cue's logits and heat maps, for some of a video's segments."""
+        assert self.appearance
+        params, memory = variables["params"]["appearance"], variables["memory"]
+        logit, heat = self.appearance.score(params, memory, thumbnails, mask, at)
+        return logit, self.appearance.on_motion_cells(heat, self.spec.size)
+
+    def evidence(
+        self, variables: Variables, motion: Float[Array, " n"], appearance: Float[Array, " n"]
+    ) -> Float[Array, "2 n"]:
+        """How far each cue's logit is above the top of what is normal for that cue."""
+        motion -= self.graph_head.centre(variables["params"]["head"])
+        if not self.appearance:
+            return jnp.stack([motion, jnp.full_like(motion, ABSENT)])
+        above = appearance - variables["memory"]["centre"]
+        return jnp.stack([motion, jax.nn.leaky_relu(above, self.appearance.settings.normal_slope)])
+
+    def join(self, variables: Variables, evidence: Float[Array, "2 n"]) -> Float[Array, " n"]:
+        """The head's input: the logit of an anomaly in at least one of two independent cues."""
+        either = jax.nn.logsumexp(jnp.vstack([evidence, evidence.sum(axis=0)]), axis=0)
+        return either + self.graph_head.centre(variables["params"]["head"])
 
     def head_on_windows(
         self,
@@ -131,19 +176,29 @@ class Detector:
         if not isinstance(variables, Mapping) or "params" not in variables:
             raise UserError("The first argument must be all of the variables that `load` gives.")
         self.spec.check_segments(segments, mask)
-        encoding, count = self._encode_in_batches(variables, jnp.asarray(segments)), len(segments)
+        segments, count = jnp.asarray(segments), len(segments)
         mask = jnp.ones(count, bool) if mask is None else jnp.asarray(mask, bool)
-        branches = self.head(variables, encoding.logit, encoding.feature, mask, count)
-        return jax.nn.sigmoid(branches.mean(axis=1))
+        _, logit, feature, _ = _in_batches(lambda x: self.encode(variables, x), segments)
+        if self.appearance:
+            compare = partial(self.compare, variables, self.thumbnails(segments), mask)
+            appearance, _ = _in_batches(compare, jnp.arange(count))
+            appearance = self.appearance.stills.lasting(appearance, mask)
+            logit = self.join(variables, self.evidence(variables, logit, appearance))
+        return jax.nn.sigmoid(self.head(variables, logit, feature, mask, count).mean(axis=1))
 
-    def _encode_in_batches(self, variables: Variables, segments: Real[Array, "n ..."]) -> Encoding:
-        count, size = len(segments), scoring_batch_size()
-        if count <= size:
-            return self.encode(variables, segments)
-        padded = jnp.pad(segments, [(0, -count % size)] + [(0, 0)] * (segments.ndim - 1))
-        batches = padded.reshape(-1, size, *segments.shape[1:])
-        encoded = jax.lax.map(lambda batch: self.encode(variables, batch), batches)
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], encoded)
+
+def uses_appearance(settings: Config, kind: InputKind) -> bool:
+    """The appearance cue learns from synthetic anomalies in frames."""
+    return settings.appearance.enabled and settings.training.synthesis and kind is InputKind.FRAMES
+
+
+def _in_batches(function: Callable[[Array], Any], inputs: Array) -> Any:
+    count, size = len(inputs), scoring_batch_size()
+    if count <= size:
+        return function(inputs)
+    padded = jnp.pad(inputs, [(0, -count % size)] + [(0, 0)] * (inputs.ndim - 1))
+    outputs = jax.lax.map(function, padded.reshape(-1, size, *inputs.shape[1:]))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], outputs)
 
 
 def _choose_encoder(settings: Config, spec: InputSpec, weak: bool) -> Encoder:
@@ -158,7 +213,7 @@ def scoring_batch_size() -> int:
 
 
 def with_params(variables: Variables, **parts: Any) -> Variables:
-    """A copy of the variables with the parameters of the `encoder` or the `head` replaced."""
+    """A copy of the variables with the parameters of some parts replaced."""
     return variables | {"params": variables["params"] | parts}
 
 

@@ -1,10 +1,11 @@
-"""The two graphs over a window of segments (eq. 1-6), and the only use of jraph.
+"""Message passing on the graphs (eq. 1-6), and the only use of jraph.
 
-Both graphs have the segments as nodes and the same edges: node i receives from every j with
-|i - j| <= reach, itself included. They differ in their weights. Edges to or from a masked node
-weigh nothing, so padding changes no other node.
+Within a window, both graphs have the segments as nodes and the same edges: node i receives from
+every j with |i - j| <= reach, itself included. They differ in their weights. Edges to or from a
+masked node weigh nothing, so padding changes no other node.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -60,18 +61,40 @@ def propagate(
     weights: Float[Array, "nodes k"], edges: Edges, values: Float[Array, "nodes d"]
 ) -> Float[Array, "nodes d"]:
     """The product with the adjacency in eq. 6. jraph's GraphConvolution would drop the weights."""
-    count, degree = weights.shape
-    graph = jraph.GraphsTuple(
-        nodes=values,
-        edges=weights.reshape(-1, 1),
-        senders=jnp.asarray(edges.senders.ravel()),
-        receivers=jnp.asarray(np.arange(count).repeat(degree)),
-        globals=None,
-        n_node=jnp.array([count]),
-        n_edge=jnp.array([count * degree]),
-    )
     network = jraph.GraphNetwork(
         update_edge_fn=lambda weight, sender, _receiver, _globals: weight * sender,
         update_node_fn=lambda _node, _sent, received, _globals: received,
     )
-    return network(graph).nodes
+    return network(_graph(values, weights.reshape(-1, 1), jnp.asarray(edges.senders))).nodes
+
+
+def soft_minimum(
+    compare: Callable[[Array, Array], Array],
+    nodes: Float[Array, "nodes ..."],
+    senders: Int[Array, "receivers k"],
+    live: Bool[Array, "receivers k"],
+) -> Float[Array, "receivers rows columns"]:
+    """Passes `compare(receiver, sender)` along each edge to the first nodes.
+
+    Each cell takes the mean of its messages m, weighted by exp(-m) and normalised over its edges.
+    """
+    messages = jraph.GraphNetwork(
+        update_edge_fn=lambda _edge, sender, receiver, _globals: compare(receiver, sender),
+        update_node_fn=None,
+    )(_graph(nodes, None, senders))
+    affinity = jnp.where(live.reshape(-1, 1, 1), -messages.edges, -jnp.inf)
+    weights = jraph.segment_softmax(affinity, messages.receivers, len(senders), True)
+    return jraph.segment_sum(weights * messages.edges, messages.receivers, len(senders), True)
+
+
+def _graph(nodes: Array, edges: Array | None, senders: Int[Array, "n k"]) -> jraph.GraphsTuple:
+    """Row i of `senders` lists the senders to node i."""
+    return jraph.GraphsTuple(
+        nodes=nodes,
+        edges=edges,
+        senders=senders.ravel(),
+        receivers=jnp.asarray(np.arange(len(senders)).repeat(senders.shape[1])),
+        globals=None,
+        n_node=jnp.array([len(nodes)]),
+        n_edge=jnp.array([senders.size]),
+    )

@@ -75,6 +75,11 @@ class GraphHead(nn.Module):
         return params | {_CENTRE: np.asarray(max(0.0, normal_logit), np.float32)}
 
     @nn.nowrap
+    def centre(self, params: Any) -> Any:
+        """The logit at the top of what is normal."""
+        return params[_CENTRE] if self.settings.anchored else 0.0
+
+    @nn.nowrap
     def with_margin(self, params: Any, margin: float) -> Any:
         """Parameters that score as if every logit of the encoder were `margin` higher."""
         if not self.settings.anchored:

@@ -12,8 +12,9 @@ from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.video.sources import clean_name
 
-SCORE_COLUMNS = ("video", "frame", "time_s", "score", "encoder_score", "peak_x", "peak_y")
-EVENT_COLUMNS = ("video", "start_frame", "end_frame", "start_s", "end_s", "peak_score", "pattern")
+_SCORE_COLUMNS = ("video", "frame", "time_s", "score", "encoder_score", "peak_x", "peak_y")
+_EVENT_COLUMNS = ("video", "start_frame", "end_frame", "start_s", "end_s", "peak_score", "pattern")
+_EVENT_DETAILS = ("cue", "strength", "left", "top", "right", "bottom")
 
 
 def write_scores(path: Path, videos: Sequence[FrameScores]) -> None:
@@ -25,15 +26,16 @@ def write_scores(path: Path, videos: Sequence[FrameScores]) -> None:
             peak = (None, None) if video.peaks is None else video.peaks[i].tolist()
             yield video.video, i + 1, _seconds(time), float(score), encoder, *peak
 
-    write_csv(path, SCORE_COLUMNS, (row for video in videos for row in rows(video)))
+    write_csv(path, _SCORE_COLUMNS, (row for video in videos for row in rows(video)))
 
 
 def write_events(path: Path, events: Sequence[Event]) -> None:
     def row(e: Event) -> tuple[object, ...]:
         times = _seconds(e.start_s), _seconds(e.end_s)
-        return e.video, e.start_frame, e.end_frame, *times, e.peak_score, e.pattern
+        details = e.cue, e.strength, *(e.box or [None] * 4)
+        return e.video, e.start_frame, e.end_frame, *times, e.peak_score, e.pattern, *details
 
-    write_csv(path, EVENT_COLUMNS, map(row, events))
+    write_csv(path, _EVENT_COLUMNS + _EVENT_DETAILS, map(row, events))
 
 
 def _seconds(time: float) -> float | None:

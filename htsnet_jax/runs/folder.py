@@ -76,9 +76,9 @@ class RunFolder:
             parts = [_from_record(kind, record) for kind in (TrainedOn, TestedOn)]
         except KeyError as error:
             raise UserError(f"{path / _RECORD} lacks {error}. Copy the run again.") from None
-        if missing := [name for name in recipe(Config()) if name not in settings]:
-            raise UserError(f"{file} lacks the setting {missing[0]}. Copy the run again.")
         config = with_settings(Config(), parse_settings(settings, f"{file}: "))
+        if missing := [name for name in recipe(config) if name not in settings]:
+            raise UserError(f"{file} lacks the setting {missing[0]}. Copy the run again.")
         return RunFolder(path, config, parts[0], parts[1], version)
 
     # Reading.
@@ -155,7 +155,7 @@ class RunFolder:
         """How the run's settings differ from those of a command, in words."""
         old, new = recipe(self.config), recipe(migrations.as_in_format(config, self.format))
         new |= {name: new[name] or old[name] for name in DEPENDS_ON_DATA}
-        return [f"{k} is {old[k]}, not {new[k]}" for k in new if old[k] != new[k]]
+        return [f"{k} is {old[k]}, not {new[k]}" for k in new if old.get(k, new[k]) != new[k]]
 
     def config_to_resume(self, config: Config) -> Config:
         """The run's settings on the command's machine. Any other difference is refused."""
@@ -236,8 +236,7 @@ class RunFolder:
             write_csv(self.path / _LABELS, header, trained.labels)
             missed = [(source.name, source.category) for source in trained.without_event]
             write_csv(self.without_event_file, ("video", "class"), missed)
-        value, segments = trained.threshold
-        self.set_threshold(value, quantile=self.config.alarm.quantile, segments=segments)
+        self.set_threshold(trained.threshold.value, **trained.threshold.method)
 
     @property
     def without_event_file(self) -> Path:

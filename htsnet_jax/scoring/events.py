@@ -1,13 +1,15 @@
 """Finds events: the ranges of scores that reach the threshold and last long enough (eq. 11-13)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from htsnet_jax.ranges import true_ranges
 from htsnet_jax.scoring.frames import FrameScores
+
+CUES = MOTION, APPEARANCE = ("motion", "appearance")
 
 _MAX_ALARM_SHARE = 0.1
 """A calibrated threshold leaves at most this share of the footage in alarm."""
@@ -26,7 +28,13 @@ class Event:
     end_s: float
     peak_frame: int
     peak_score: float
+    strength: float
+    """How far its cue rises above normal, in logits. It has no upper limit."""
     pattern: str = ""
+    cue: str = ""
+    """The cue that is stronger for most of it: motion or appearance. Empty without a heat map."""
+    box: tuple[int, int, int, int] | None = None
+    """Left, top, right and bottom of the anomaly at its strongest, in the input's pixels."""
 
 
 def kept_ranges(
@@ -46,14 +54,44 @@ def kept_ranges(
 
 
 def find_events(video: FrameScores, threshold: float, min_segments: int) -> list[Event]:
+    """The events that the scores alone show. Their strength is their peak score."""
     events = []
     for start, stop in kept_ranges(video.scores, threshold, min_segments, video.centres).tolist():
         peak = start + int(video.scores[start:stop].argmax())
         times = float(video.times[start]), float(video.times[stop - 1])
-        events.append(
-            Event(video.video, start + 1, stop, *times, peak + 1, float(video.scores[peak]))
-        )
+        score = float(video.scores[peak])
+        events.append(Event(video.video, start + 1, stop, *times, peak + 1, score, score))
     return events
+
+
+def join_events(events: Sequence[Event], join_s: float) -> list[Event]:
+    """Joins an appearance event to its neighbours at the same place.
+
+    The motion that brought an object belongs to its event, and a passer-by may hide it for a time.
+    """
+    joined: list[Event] = []
+    for event in events:
+        if not (joined and _continues(last := joined[-1], event, join_s)):
+            joined.append(event)
+            continue
+        peak = max(last, event, key=lambda e: e.peak_score)
+        joined[-1] = replace(
+            max(last, event, key=lambda e: (e.cue == APPEARANCE, e.strength)),
+            start_frame=last.start_frame,
+            start_s=last.start_s,
+            end_frame=event.end_frame,
+            end_s=event.end_s,
+            peak_frame=peak.peak_frame,
+            peak_score=peak.peak_score,
+        )
+    return joined
+
+
+def _continues(first: Event, second: Event, join_s: float) -> bool:
+    if not (APPEARANCE in (first.cue, second.cue) and first.box and second.box):
+        return False
+    starts, ends = np.array([first.box, second.box]).reshape(2, 2, 2).swapaxes(0, 1)
+    return second.start_s - first.end_s <= join_s and bool((starts.max(0) < ends.min(0)).all())
 
 
 def kept_segments(

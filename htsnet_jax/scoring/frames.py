@@ -25,6 +25,8 @@ class FrameScores:
     """The index of each segment's middle frame. None if every frame is a segment."""
     branches: Float[np.ndarray, "2 frames"] | None = None
     """The logits of the similarity branch and of the temporal branch."""
+    single_cue: Float[np.ndarray, "cues frames"] | None = None
+    """The logits from the motion cue alone and from the appearance cue alone, if it has both."""
     pattern: str | None = None
     """The class of the video's most likely anomaly, if the model knows classes."""
     other_camera: str | None = None

@@ -2,6 +2,7 @@
 
 import heapq
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -17,7 +18,7 @@ SNAPSHOT_SIDE = 360
 
 @dataclass(frozen=True, order=True)
 class Snapshot:
-    score: float
+    strength: float
     time_s: float
     jpeg: bytes = field(repr=False, compare=False)
     heat_map: UInt8[np.ndarray, "rows columns"] = field(repr=False, compare=False)
@@ -30,25 +31,25 @@ def thumbnails(segments: Sequence[Segment]) -> np.ndarray:
 
 
 class PeakSnapshots:
-    """Keeps the best segment of each range that reaches the threshold, for the strongest ranges."""
+    """Keeps the strongest segment of each range in alarm, for the strongest ranges."""
 
-    def __init__(self, threshold: float) -> None:
-        self._threshold = threshold
+    def __init__(self) -> None:
         self._kept: list[Snapshot] = []
         self._best: tuple[float, float, np.ndarray, np.ndarray] | None = None
 
     def push(
         self,
         times: Float[np.ndarray, " n"],
-        scores: Float[np.ndarray, " n"],
+        strengths: Float[np.ndarray, " n"],
         pictures: np.ndarray,
         heat_maps: UInt8[np.ndarray, "n rows columns"],
     ) -> None:
-        for i, score in enumerate(scores.tolist()):
-            if score < self._threshold or pictures[i] is None:
+        """A strength is NaN where the score is below the threshold."""
+        for i, strength in enumerate(strengths.tolist()):
+            if math.isnan(strength) or pictures[i] is None:
                 self._end_range()
-            elif self._best is None or score > self._best[0]:
-                self._best = score, float(times[i]), pictures[i], heat_maps[i].copy()
+            elif self._best is None or strength > self._best[0]:
+                self._best = strength, float(times[i]), pictures[i], heat_maps[i].copy()
 
     def collect(self) -> list[Snapshot]:
         self._end_range()
@@ -57,7 +58,7 @@ class PeakSnapshots:
     def _end_range(self) -> None:
         if self._best is None:
             return
-        (score, time_s, picture, heat_map), self._best = self._best, None
+        (strength, time_s, picture, heat_map), self._best = self._best, None
         Image.fromarray(picture).save(jpeg := io.BytesIO(), "JPEG", quality=90)
         push = heapq.heappush if len(self._kept) < MAX_SNAPSHOTS else heapq.heappushpop
-        push(self._kept, Snapshot(score, time_s, jpeg.getvalue(), heat_map))
+        push(self._kept, Snapshot(strength, time_s, jpeg.getvalue(), heat_map))

@@ -4,15 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Real, UInt8
+from jaxtyping import Array, Bool, Float, UInt8
 from scipy.special import expit
 
-from htsnet_jax.config import CELL
-from htsnet_jax.model.detector import Detector, Variables, scoring_batch_size
+from htsnet_jax.model.detector import ABSENT, Detector, Variables, scoring_batch_size
+from htsnet_jax.scoring.cues import AppearanceStage, box_around, encode
 from htsnet_jax.scoring.model import Model
 from htsnet_jax.scoring.overlap import Columns, OverlappedStage, concatenate, take
 from htsnet_jax.scoring.snapshots import PeakSnapshots, thumbnails
@@ -31,7 +30,15 @@ class SegmentScores:
     branches: Float[np.ndarray, "n 2"]
     """The logits of the similarity branch and of the temporal branch."""
     encoder: Float[np.ndarray, " n"]
-    """The encoder's logits."""
+    """The encoder's logits, which are the motion cue's."""
+    appearance: Float[np.ndarray, " n"]
+    """The appearance cue's logits. They mean nothing if the model lacks that cue."""
+    evidence: Float[np.ndarray, "n 2"]
+    """How far the motion cue and the appearance cue are above normal."""
+    single_cue: Float[np.ndarray, "n cues"]
+    """The final logits from each cue alone. There are no columns if the model has only one."""
+    boxes: Float[np.ndarray, "n 4"]
+    """Top, left, bottom and right of the region at the peak, if the score reaches the threshold."""
     features: Float[np.ndarray, "n width"]
     peaks: Float[np.ndarray, "n 2"]
     """The heat map's peak: y and x in working pixels."""
@@ -62,10 +69,13 @@ class StreamScorer:
     """
 
     def __init__(self, model: Model, snapshots: bool = False, heat_maps: bool = False) -> None:
-        self.snapshots = PeakSnapshots(model.threshold) if snapshots else None
+        self.snapshots = PeakSnapshots() if snapshots else None
         """A picture and a heat map of each event's peak, for the report."""
         self._model, self._keeps_heat = model, heat_maps
-        self._batch_size, self._head = scoring_batch_size(), head_stage(model)
+        self._batch_size = scoring_batch_size()
+        self._stages: list[AppearanceStage | OverlappedStage] = [_head_stage(model)]
+        if model.detector.appearance:
+            self._stages.insert(0, AppearanceStage(model))
         self._blank = np.zeros(model.detector.spec.segment_shape, np.uint8)
         self._waiting: list[Segment] = []
         self._on_device: tuple[Columns, dict[str, Array]] | None = None
@@ -76,10 +86,11 @@ class StreamScorer:
 
     def flush(self) -> list[SegmentScores]:
         done = self._dispatch() if self._waiting else []
-        return done + self._dispatch() + self._finish(self._head.flush())
+        done += self._dispatch()
+        return done + self._through_stages([], flush=True)
 
     def _dispatch(self) -> list[SegmentScores]:
-        """Starts encoding the waiting segments, and passes the previous batch to the head.
+        """Starts encoding the waiting segments, and passes the previous batch on.
 
         The device thus works while the caller decodes the next batch.
         """
@@ -89,31 +100,38 @@ class StreamScorer:
             return []
         known, encoded = previous
         count = len(known["times"])
-        return self._finish(self._head.push(known | take(jax.device_get(encoded), slice(count))))
+        return self._through_stages([known | take(jax.device_get(encoded), slice(count))])
+
+    def _through_stages(self, chunks: list[Columns], flush: bool = False) -> list[SegmentScores]:
+        for stage in self._stages:
+            chunks = [done for chunk in chunks for done in stage.push(chunk)]
+            chunks += stage.flush() if flush else []
+        return [self._finish(chunk) for chunk in chunks]
 
     def _start(self, segments: list[Segment]) -> tuple[Columns, dict[str, Array]] | None:
         if not segments:
             return None
         values = [self._blank if s.values is None else s.values for s in segments]
         model, batch = self._model, stack_padded(values, self._batch_size)
-        encoded = _encode(model.detector, model.variables, batch)
+        encoded = encode(model.detector, model.variables, batch)
         known = {
             "times": np.array([s.time_s for s in segments], float),
             "valid": np.array([s.values is not None for s in segments]),
         }
         return known | ({"pictures": thumbnails(segments)} if self.snapshots else {}), encoded
 
-    def _finish(self, chunks: list[Columns]) -> list[SegmentScores]:
-        done = []
-        for chunk in chunks:
-            pictures = chunk.pop("pictures", np.zeros(0))
-            if self.snapshots:
-                scores = expit(chunk["branches"].mean(axis=1)) * chunk["valid"]
-                self.snapshots.push(chunk["times"], scores, pictures, chunk["heat_maps"])
-            if not self._keeps_heat:
-                chunk["heat_maps"] = chunk["heat_maps"][:, :0, :0].copy()
-            done.append(SegmentScores(**chunk))
-        return done
+    def _finish(self, chunk: Columns) -> SegmentScores:
+        scores = expit(chunk["branches"].mean(axis=1, dtype=float)) * chunk["valid"]
+        alarm, pictures = scores >= self._model.threshold, chunk.pop("pictures", np.zeros(0))
+        chunk["boxes"] = np.full((len(scores), 4), np.nan, np.float32)
+        for i in np.flatnonzero(alarm & self._model.detector.spec.has_heat_map):
+            chunk["boxes"][i] = box_around(chunk["heat_maps"][i], chunk["peaks"][i])
+        if self.snapshots:
+            strengths = np.where(alarm, chunk["evidence"].max(axis=1), np.nan)
+            self.snapshots.push(chunk["times"], strengths, pictures, chunk["heat_maps"])
+        if not self._keeps_heat:
+            chunk["heat_maps"] = chunk["heat_maps"][:, :0, :0].copy()
+        return SegmentScores(**chunk)
 
 
 def score_segments(model: Model, segments: Iterable[Segment]) -> SegmentScores:
@@ -123,33 +141,42 @@ def score_segments(model: Model, segments: Iterable[Segment]) -> SegmentScores:
     return SegmentScores.of_valid(parts + scorer.flush())
 
 
-def head_stage(model: Model) -> OverlappedStage:
-    """Adds `branches` to a stream with the columns `encoder`, `features` and `valid`."""
+def head_logits(
+    model: Model, logit: Float[np.ndarray, " n"], feature: Float[np.ndarray, "n width"]
+) -> Float[np.ndarray, " n"]:
+    """The head's logits for an unbroken sequence of the encoder's outputs."""
+    stage, columns = _head_stage(model), {"features": feature, "valid": np.ones(len(logit), bool)}
+    motion = logit - float(model.detector.graph_head.centre(model.variables["params"]["head"]))
+    evidence = np.stack([motion, np.full_like(motion, ABSENT)], axis=1)
+    chunks = stage.push(columns | {"evidence": evidence})
+    return concatenate(chunks + stage.flush())["branches"].mean(axis=1)
+
+
+def _head_stage(model: Model) -> OverlappedStage:
+    """Adds `branches` and `single_cue` to a stream with `evidence`, `features` and `valid`."""
 
     def head(columns: Columns, count: int) -> Columns:
-        inputs = (columns[name] for name in ("encoder", "features", "valid"))
-        return {"branches": np.asarray(_head(model.detector, model.variables, *inputs, count))}
+        inputs = (columns[name] for name in ("evidence", "features", "valid"))
+        return jax.device_get(_head(model.detector, model.variables, *inputs, count))
 
     windows = model.detector.graph_head.windows
     # The shift is a multiple of the hop, so the windows fall where they do in the whole video.
     return OverlappedStage(head, windows.look_ahead, windows.hop * -(-_MIN_SHIFT // windows.hop))
 
 
-_head = jax.jit(Detector.head, static_argnums=0)
-
-
 @partial(jax.jit, static_argnums=0)
-def _encode(
-    detector: Detector, variables: Variables, segments: Real[Array, "n ..."]
+def _head(
+    detector: Detector,
+    variables: Variables,
+    evidence: Float[Array, "n 2"],
+    feature: Float[Array, "n width"],
+    valid: Bool[Array, " n"],
+    count: Array,
 ) -> dict[str, Array]:
-    heat, logit, feature, descriptor = detector.encode(variables, segments)
-    # The middle of the hottest 3x3 cells is steadier than the hottest cell.
-    smooth = nn.avg_pool(jax.nn.softplus(heat)[..., None], (3, 3), padding="SAME")[..., 0]
-    cell = jnp.unravel_index(smooth.reshape(len(heat), -1).argmax(axis=1), heat.shape[1:])
-    return {
-        "encoder": logit,
-        "features": feature,
-        "peaks": (jnp.stack(cell, axis=1) + 0.5) * CELL,
-        "descriptors": descriptor if detector.pattern else descriptor[:, :0],
-        "heat_maps": jnp.rint(255 * jax.nn.sigmoid(heat)).astype(jnp.uint8),
-    }
+    def branches(used: Array) -> Array:
+        logit = detector.join(variables, jnp.where(used[:, None], evidence.T, ABSENT))
+        return detector.head(variables, logit, feature, valid, count)
+
+    cues = [(True, True), (True, False), (False, True)] if detector.appearance else [(True, True)]
+    logits = jax.vmap(branches)(jnp.array(cues))
+    return {"branches": logits[0], "single_cue": logits[1:].mean(axis=2).T}

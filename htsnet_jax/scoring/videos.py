@@ -8,11 +8,18 @@ from scipy.special import expit
 
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
-from htsnet_jax.scoring.events import Event, best_range, find_events, kept_segments
+from htsnet_jax.scoring.events import (
+    CUES,
+    Event,
+    best_range,
+    find_events,
+    join_events,
+    kept_segments,
+)
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.scoring.model import Model
 from htsnet_jax.scoring.stream import SegmentScores, StreamScorer
-from htsnet_jax.video.readers import VideoReader
+from htsnet_jax.video.readers import FeatureReader, VideoReader
 from htsnet_jax.video.sources import Source
 
 _MAX_INVALID = 0.25
@@ -52,6 +59,9 @@ def score_video(
         peaks,
         centres,
         np.stack([per_frame(branch) for branch in segments.branches.T]),
+        single_cue=np.array([per_frame(cue) for cue in segments.single_cue.T])
+        if model.detector.appearance
+        else None,
         pattern=classify_video(model, segments) if model.classes else None,
         other_camera=reader.other_camera,
         broken=reader.broken,
@@ -59,10 +69,35 @@ def score_video(
         heat_maps=segments.heat_maps if heat_maps else None,
     )
     events = find_events(video, model.threshold, model.config.alarm.min_segments)
-    for i, event in enumerate(events if model.classes else []):
-        inside = slice(*np.searchsorted(centres, [event.start_frame - 1, event.end_frame]))
-        events[i] = replace(event, pattern=model.classify(segments.descriptors[inside]))
-    return video, events
+    events = [_described(event, model, segments, centres, reader) for event in events]
+    return video, join_events(events, model.config.appearance.join_s)
+
+
+def _described(
+    event: Event,
+    model: Model,
+    segments: SegmentScores,
+    centres: np.ndarray,
+    reader: VideoReader | FeatureReader,
+) -> Event:
+    """The event with its class, its main cue, and that cue's greatest strength and its box."""
+    inside = np.arange(*np.searchsorted(centres, [event.start_frame - 1, event.end_frame]))
+    if model.classes:
+        event = replace(event, pattern=model.classify(segments.descriptors[inside]))
+    leading = segments.evidence[inside].argmax(axis=1)
+    cue = int(np.bincount(leading).argmax())
+    led = inside[leading == cue]
+    boxed = led[np.isfinite(segments.boxes[led, 0])]
+    candidates = boxed if len(boxed) else led
+    strongest = candidates[segments.evidence[candidates, cue].argmax()]
+    event = replace(event, strength=float(segments.evidence[strongest, cue]))
+    if not (model.detector.spec.has_heat_map and isinstance(reader, VideoReader)):
+        return event
+    event = replace(event, cue=CUES[cue])
+    if not len(boxed):
+        return event
+    left, top, right, bottom = reader.to_input_pixels(segments.boxes[strongest].reshape(2, 2)).flat
+    return replace(event, box=(int(left), int(top), int(right), int(bottom)))
 
 
 def classify_video(model: Model, segments: SegmentScores) -> str:

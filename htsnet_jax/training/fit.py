@@ -18,8 +18,6 @@ from htsnet_jax.training.weak.patterns import videos_without_event
 from htsnet_jax.training.weak.pseudo_labels import LabelRow, label_rows
 from htsnet_jax.video.sources import Source
 
-_FEW_SEGMENTS = 25
-
 _init = jax.jit(Detector.init, static_argnums=0)
 
 
@@ -36,7 +34,10 @@ class Trained:
 def initial_state(setup: Setup, schedule: Schedule) -> State:
     """The state before the first step, on the host."""
     variables = _init(setup.detector, jax.random.key(schedule.seed))
-    return _state_around(jax.device_get(variables), setup, schedule)
+    variables = jax.device_get(variables)
+    if setup.detector.appearance:
+        variables["memory"] |= setup.stills.memory
+    return _state_around(variables, setup, schedule)
 
 
 def _state_around(variables: Variables, setup: Setup, schedule: Schedule) -> State:
@@ -78,11 +79,8 @@ def conclude(setup: Setup, state: State) -> Trained:
     """Sets the threshold, and gathers what weak training found. One host is enough for this."""
     model = setup.model(state.variables)
     threshold = find_threshold(model, setup.data)
-    if threshold.segments < _FEW_SEGMENTS:
-        log.warning(
-            f"The alarm threshold is based on only {threshold.segments} held-out segments, so it "
-            "may miss events or raise false alarms. More normal footage makes it more reliable."
-        )
+    if threshold.caution:
+        log.warning(threshold.caution)
     return Trained(
         state.variables,
         threshold,

@@ -2,14 +2,18 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 import jax
+import numpy as np
 
 from htsnet_jax.config import Config
+from htsnet_jax.model.crops import VIEWS
 from htsnet_jax.model.detector import Detector, Variables
 from htsnet_jax.scoring.model import Model
+from htsnet_jax.training.appearance.memory import NormalStills, choose_stills
 from htsnet_jax.training.data.feed import Advance
 from htsnet_jax.training.data.training_set import TrainingSet
 from htsnet_jax.training.schedule import Schedule
@@ -29,6 +33,21 @@ class Setup:
     def detector(self) -> Detector:
         """The detector for the cached videos, which hold a backbone's features if there is one."""
         return Detector.build(self.config, self.data.spec.after_backbone, len(self.data.classes))
+
+    @cached_property
+    def stills(self) -> NormalStills:
+        assert self.detector.appearance
+        return choose_stills(self.data, self.detector.appearance, self.config.seed)
+
+    @property
+    def crop_count(self) -> int:
+        """The encoder's crops that weak training uses. A mirror would reverse one-way traffic."""
+        one_way = self.data.blobs and np.any(self.data.blobs.one_way)
+        return VIEWS if one_way else self.detector.encoder.crop_count
+
+    def motion_model(self, variables: Variables) -> Model:
+        """A model without the appearance cue, for work on the encoder alone."""
+        return replace(self.model(variables), detector=replace(self.detector, appearance=None))
 
     def model(self, variables: Variables) -> Model:
         """A model on this host's first device, to score cached videos between steps."""

@@ -1,11 +1,13 @@
 """Decides a run's phases, and the settings that depend on the data.
 
 synthetic    the encoder and the head learn from synthetic anomalies
+appearance   the appearance cue learns to tell synthetic objects from the usual changes
 classifier   the encoder learns from the video labels, and later from the cleaned ones  } each
 cleaner      the head learns from the classifier's confident labels, and cleans them    } round
 """
 
 from htsnet_jax.config import Config, flatten, with_settings
+from htsnet_jax.training.appearance.phase import AppearancePhase
 from htsnet_jax.training.data.training_set import TrainingSet
 from htsnet_jax.training.phase import Phase, Setup
 from htsnet_jax.training.schedule import Schedule
@@ -60,6 +62,11 @@ def plan_phases(setup: Setup) -> list[Phase]:
 
     if setup.data.blobs:
         phases.append(SyntheticPhase(setup, schedule()))
+    if setup.detector.appearance:
+        own = schedule(config.appearance.steps)._replace(
+            learning_rate=config.appearance.learning_rate
+        )
+        phases.append(AppearancePhase(setup, own))
     if setup.data.segments:
         labeller = PseudoLabeller(setup)
         for number in range(weak.rounds):

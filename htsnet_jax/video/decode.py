@@ -6,6 +6,7 @@ returns frames that a truncated file does not hold.
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -56,11 +57,23 @@ def frame_size(source: Source) -> tuple[int, int]:
 
 
 def stated_duration(source: Source) -> float | None:
-    """The length in seconds, if it is known without decoding. It is for progress bars only."""
+    """The length in seconds, if it is known without decoding."""
     if source.path.is_dir():
         return (max(numbered_frames(source.path)) + 1) / _folder_rate(source)
     with _open(source.path) as container:
         return _stated_end(container)
+
+
+def estimated_duration(source: Source) -> float:
+    """The length in seconds, without decoding. A file that states none has its packets counted."""
+    if stated := stated_duration(source):
+        return stated
+    import av
+
+    with _open(source.path) as container, suppress(av.FFmpegError):
+        stream = container.streams.video[0]
+        return _Clock(stream, False).period * sum(1 for _ in container.demux(stream))
+    return 0.0  # Decoding it will name the fault.
 
 
 def too_broken(path: Path, broken: int, total: int) -> UserError:

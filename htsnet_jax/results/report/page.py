@@ -20,7 +20,7 @@ _OPEN_EVENTS, _OPEN_VIDEOS = 12, 12
 
 def ranked(events: Sequence[Event]) -> list[Event]:
     """The events that the page shows, strongest first."""
-    return sorted(events, key=lambda event: -event.peak_score)[:MAX_SNAPSHOTS]
+    return sorted(events, key=lambda event: -event.strength)[:MAX_SNAPSHOTS]
 
 
 def clock(seconds: float) -> str:

@@ -4,13 +4,18 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import ArrayLike, Float, Float32, Int, UInt8
+from jaxtyping import ArrayLike, Bool, Float, Float32, Int, UInt8
 from scipy import ndimage
 
+from htsnet_jax.config import CELL, Config
 from htsnet_jax.errors import UserError
+from htsnet_jax.model.motion.flow import gradient_products, lucas_kanade
+from htsnet_jax.training.data.directions import one_way_cells
+from htsnet_jax.video.resample import Size
 
-SAMPLE, Y, X, HALF_HEIGHT, HALF_WIDTH, WHOLE = range(BLOB_COLUMNS := 6)
-"""Columns of a table of blobs. WHOLE is 0 for a point in a blob too large to be cut out."""
+SAMPLE, Y, X, HALF_HEIGHT, HALF_WIDTH, WHOLE, DOWN, RIGHT = range(BLOB_COLUMNS := 8)
+"""Columns of a table of blobs. WHOLE is 0 for a point in a blob too large to be cut out, and DOWN
+and RIGHT are the velocity in pixels a sample."""
 
 MIN_CHANGE = 14
 """Grey levels by which a pixel must change to count as moving, well above codec noise."""
@@ -24,6 +29,7 @@ _AREA_PER_POINT = 250
 _MAX_HEIGHT, _MAX_WIDTH = 36, 24
 """A larger blob does not fit a training crop."""
 _MARGIN = 2
+_DAMPING = 1.0
 _MIN_WHOLE_SHARE = 0.1
 """If fewer blobs than this are whole, parts of large blobs are cut out as well."""
 
@@ -44,15 +50,18 @@ class BlobIndex(NamedTuple):
     blobs: Blobs
     whole: Int[ArrayLike, " whole"]
     """The blobs that can be cut out and pasted."""
+    one_way: Bool[ArrayLike, "rows columns"]
+    """The cells through which everything moves in one direction."""
 
 
 def find_blobs(
     frames: UInt8[np.ndarray, "samples height width"], background: UInt8[np.ndarray, "height width"]
-) -> Float32[np.ndarray, "blobs 6"]:
+) -> Float32[np.ndarray, "blobs 8"]:
     """The regions that differ from the background and from the neighbouring frames."""
     signed = frames.astype(np.float32)
     # Blurring before the absolute value cancels fluttering leaves, but not a solid body.
-    contrast = np.abs(ndimage.gaussian_filter(signed - background, (0, _BLUR, _BLUR), truncate=2.5))
+    smooth = ndimage.gaussian_filter(signed - background, (0, _BLUR, _BLUR), truncate=2.5)
+    contrast = np.abs(smooth)
     flicker = ndimage.maximum_filter(np.median(contrast[::3], axis=0), 5)
     foreground = contrast > MIN_CHANGE + _FLICKER_FACTOR * flicker
     changed = np.abs(np.diff(signed, axis=0)) > MIN_CHANGE
@@ -70,17 +79,30 @@ def find_blobs(
                 continue
             height, width = blob.shape
             top, left = box[0].start, box[1].start
+            velocity = _velocity(smooth[(slice(sample - 1, sample + 2), *box)])
             if height <= _MAX_HEIGHT and width <= _MAX_WIDTH:
                 centre = top + height / 2, left + width / 2
-                found.append((sample, *centre, height / 2 + _MARGIN, width / 2 + _MARGIN, 1))
+                found.append(
+                    (sample, *centre, height / 2 + _MARGIN, width / 2 + _MARGIN, 1, *velocity)
+                )
                 continue
             radii = min(height, _MAX_HEIGHT) / 2, min(width, _MAX_WIDTH) / 2
             for i in rng.integers(len(ys), size=1 + area // _AREA_PER_POINT):
-                found.append((sample, top + ys[i], left + xs[i], *radii, 0))
+                found.append((sample, top + ys[i], left + xs[i], *radii, 0, *velocity))
     return np.array(found, np.float32).reshape(-1, BLOB_COLUMNS)
 
 
-def index_blobs(parts: Iterable[tuple[Int[np.ndarray, "4 n"], np.ndarray]]) -> BlobIndex:
+def _velocity(frames: Float32[np.ndarray, "3 height width"]) -> tuple[float, float]:
+    if min(frames.shape[1:]) < 2:
+        return 0.0, 0.0
+    dy, dx = np.gradient(frames.mean(axis=0))
+    products = gradient_products(dy, dx, (frames[2] - frames[0]) / 2)
+    return lucas_kanade(*(float(p.sum()) for p in products), damping=dy.size * _DAMPING)
+
+
+def index_blobs(
+    parts: Iterable[tuple[Int[np.ndarray, "4 n"], np.ndarray]], size: Size, config: Config
+) -> BlobIndex:
     """Joins tables of blobs, each with the first four columns of `Blobs`."""
     if not (found := [part for part in parts if len(part[1])]):
         raise UserError(
@@ -92,4 +114,8 @@ def index_blobs(parts: Iterable[tuple[Int[np.ndarray, "4 n"], np.ndarray]]) -> B
     whole = np.flatnonzero(table[:, WHOLE])
     whole = whole if len(whole) > len(table) * _MIN_WHOLE_SHARE else np.arange(len(table))
     blobs = Blobs._make([*frames, table[:, [Y, X]], table[:, [HALF_HEIGHT, HALF_WIDTH]]])
-    return BlobIndex(blobs, whole.astype(np.int32))
+    one_way = np.zeros((size[0] // CELL, size[1] // CELL), bool)
+    if periods := config.training.one_way:
+        times = frames[0] * config.footage.gap_s
+        one_way = one_way_cells(table[:, [Y, X]], table[:, [DOWN, RIGHT]], times, size, periods)
+    return BlobIndex(blobs, whole.astype(np.int32), one_way)

@@ -10,6 +10,7 @@ index.npz    the samples' times, which of them are valid, and the table of movin
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,7 +18,7 @@ import numpy as np
 from filelock import FileLock
 from jaxtyping import Bool, Float, Float32, Int, Shaped
 
-from htsnet_jax.config import Config
+from htsnet_jax.config import Config, Machine
 from htsnet_jax.console import progress_bar
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import atomic_folder, hash_json
@@ -27,9 +28,9 @@ from htsnet_jax.video.resample import FrameSampler, Size
 from htsnet_jax.video.segments import Segment
 from htsnet_jax.video.sources import Source
 
-_VERSION = 3
+_VERSION = 4
 _SAMPLES, _INDEX = "samples.bin", "index.npz"
-_BACKGROUND_SAMPLES = 100
+BACKGROUND_SAMPLES = 100
 """Sampled frames that share a background. A video's last group may be half as long again."""
 _MAX_WORKERS = 8
 
@@ -49,9 +50,13 @@ class CachedVideo:
     """Samples between the starts of two segments."""
     times: Float[np.ndarray, " samples"]
     valid: Bool[np.ndarray, " samples"]
-    blobs: Float32[np.ndarray, "blobs 6"]
+    blobs: Float32[np.ndarray, "blobs 8"]
     background: Int[np.ndarray, " _samples"]
     """Where in the file each frame's background is. Features have none."""
+    held_out: Bool[np.ndarray, " samples"] | None = None
+    """Set if this is a sample of long footage, whose held-out part was chosen as it was read."""
+    sampled_from_s: Float[np.ndarray, " 2"] | None = None
+    """The seconds of that footage that were for training, and that were held out."""
 
     @property
     def stored(self) -> int:
@@ -84,64 +89,75 @@ class CachedVideo:
         return (self.read(i, i + 1)[0] for i in range(len(self.valid), self.stored))
 
 
-def cache_frames(sources: Sequence[Source], config: Config, size: Size) -> list[CachedVideo]:
+@dataclass(frozen=True)
+class Entry:
+    """How to make one entry of the cache, and how to read it."""
+
+    sources: Sequence[Source]
+    method: object
+    """A JSON value that tells this way of reading the sources from any other."""
+    write: Callable[[BinaryIO], dict[str, Any]]
+    """Writes the samples, and gives the index."""
+    open: Callable[[Path, dict[str, Any]], CachedVideo]
+
+
+def frames_entry(
+    sources: Sequence[Source],
+    config: Config,
+    size: Size,
+    write: Callable[[BinaryIO], dict[str, Any]],
+    method: object = None,
+) -> Entry:
     footage = config.footage
 
-    def write(source: Source, file: BinaryIO) -> dict[str, Any]:
-        return _write_frames(FrameSampler(source, footage, size), file)
+    def open_frames(file: Path, index: dict[str, Any]) -> CachedVideo:
+        shape, sampling = (footage.frames, *size), (footage.frames, footage.stride)
+        return CachedVideo(sources[0], file, size, np.dtype(np.uint8), shape, *sampling, **index)
 
-    shape, sampling = (footage.frames, *size), (footage.frames, footage.stride)
-    return [
-        CachedVideo(source, file, size, np.dtype(np.uint8), shape, *sampling, **index)
-        for source, file, index in _entries(sources, config, [repr(footage), size], write)
-    ]
+    return Entry(sources, [repr(footage), size, method], write, open_frames)
 
 
-def cache_features(
-    sources: Sequence[Source],
-    config: Config,
-    method: object,
-    extract: Callable[[Source], Iterable[Segment]],
-) -> list[CachedVideo]:
-    """`method` is a JSON value that tells this way of extracting features from any other."""
+def video_entry(source: Source, config: Config, size: Size) -> Entry:
+    """For all of one video's sampled frames."""
+    write = partial(_write_frames, FrameSampler(source, config.footage, size))
+    return frames_entry([source], config, size, write)
 
-    def write(source: Source, file: BinaryIO) -> dict[str, Any]:
-        return _write_features(source, extract(source), file)
 
-    videos = []
-    for source, file, index in _entries(sources, config, method, write):
+def features_entry(
+    source: Source, method: object, extract: Callable[[Source], Iterable[Segment]]
+) -> Entry:
+    def open_features(file: Path, index: dict[str, Any]) -> CachedVideo:
         shape = tuple(index.pop("shape").tolist())
-        videos.append(CachedVideo(source, file, shape, np.dtype(np.float32), shape, 1, 1, **index))
-    return videos
+        return CachedVideo(source, file, shape, np.dtype(np.float32), shape, 1, 1, **index)
+
+    return Entry(
+        [source], method, lambda file: _write_features(source, extract(source), file), open_features
+    )
 
 
-def _entries(
-    sources: Sequence[Source],
-    config: Config,
-    method: object,
-    write: Callable[[Source, BinaryIO], dict[str, Any]],
-) -> list[tuple[Source, Path, dict[str, Any]]]:
-    """Each source's file of samples and its index. Missing entries are written in parallel."""
-    cache = cache_folder(config.machine)
+def open_entries(entries: Sequence[Entry], machine: Machine) -> list[CachedVideo]:
+    """Opens the entries, after writing the missing ones in parallel."""
+    cache = cache_folder(machine)
 
-    def entry(source: Source) -> tuple[Source, Path, dict[str, Any]]:
-        folder = cache / hash_json([_VERSION, source.digest(), method])[:32]
+    def open_entry(entry: Entry) -> CachedVideo:
+        digests = [source.digest() for source in entry.sources]
+        folder = cache / hash_json([_VERSION, digests, entry.method])[:32]
         with FileLock(folder.with_suffix(".lock")):
             if not (folder / _INDEX).exists():
-                with atomic_folder(folder) as partial, (partial / _SAMPLES).open("w+b") as file:
-                    np.savez(partial / _INDEX, **write(source, file))
+                with atomic_folder(folder) as new, (new / _SAMPLES).open("w+b") as file:
+                    np.savez(new / _INDEX, **entry.write(file))
         with np.load(folder / _INDEX) as index:
-            return source, folder / _SAMPLES, dict(index)
+            return entry.open(folder / _SAMPLES, dict(index))
 
-    entries, pool = [], ThreadPoolExecutor(min(_MAX_WORKERS, usable_cores()))
+    videos, pool = [], ThreadPoolExecutor(min(_MAX_WORKERS, usable_cores()))
     try:
-        with progress_bar("Reading", len(sources)) as update:
-            for found in pool.map(entry, sources):
-                entries.append(found)
+        with progress_bar("Reading", len(entries)) as update:
+            for video in pool.map(open_entry, entries):
+                videos.append(video)
                 update(advance=1)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-    return entries
+    return videos
 
 
 def _write_features(source: Source, segments: Iterable[Segment], file: BinaryIO) -> dict[str, Any]:
@@ -168,16 +184,24 @@ def _write_frames(sampler: FrameSampler, file: BinaryIO) -> dict[str, Any]:
         times.append(sample.time_s)
         valid.append(sample.pixels is not None)
         file.write(pixels.tobytes())
-    count, tables = len(valid), []
-    starts = list(range(0, max(1, count - _BACKGROUND_SAMPLES // 2), _BACKGROUND_SAMPLES))
-    for start, stop in zip(starts, [*starts[1:], count], strict=True):
-        file.seek(start * pixels.size)
-        raw = file.read((stop - start) * pixels.size)
-        frames = np.frombuffer(raw, np.uint8).reshape(-1, *sampler.size)
+    count = len(valid)
+    starts = range(0, max(1, count - BACKGROUND_SAMPLES // 2), BACKGROUND_SAMPLES)
+    index = index_frames(file, sampler.size, count, starts, [*starts[1:], count])
+    return index | {"times": times, "valid": valid}
+
+
+def index_frames(
+    file: BinaryIO, size: Size, count: int, starts: Sequence[int], stops: Sequence[int]
+) -> dict[str, Any]:
+    """Appends a background for each range of the file's frames, and finds the blobs in it."""
+    area, tables = size[0] * size[1], []
+    for start, stop in zip(starts, stops, strict=True):
+        file.seek(start * area)
+        frames = np.frombuffer(file.read((stop - start) * area), np.uint8).reshape(-1, *size)
         background = np.asarray(np.median(frames, axis=0).round(), np.uint8)
         file.seek(0, 2)
         file.write(background.tobytes())
         tables.append(blobs.find_blobs(frames, background))
         tables[-1][:, blobs.SAMPLE] += start
-    where = count + np.minimum(np.arange(count) // _BACKGROUND_SAMPLES, len(starts) - 1)
-    return {"times": times, "valid": valid, "blobs": np.concatenate(tables), "background": where}
+    where = count + np.searchsorted(starts, np.arange(count), "right") - 1
+    return {"blobs": np.concatenate(tables), "background": where}

@@ -6,13 +6,13 @@ import numpy as np
 from jaxtyping import Bool
 
 _BLOCK_SEGMENTS = 24
-"""The length to aim for in each held-out block."""
+"""The length of a held-out block, until there are as many blocks as allowed."""
 
 
 def hold_out(
-    lengths: Sequence[int], share: float, span: int, stride: int
+    lengths: Sequence[int], share: float, span: int, stride: int, most: int | None = None
 ) -> list[Bool[np.ndarray, " _samples"]]:
-    """Marks blocks spread evenly over the videos laid end to end; no block crosses two videos.
+    """Marks up to `most` blocks spread evenly over the videos laid end to end.
 
     `span` is a segment's length and `stride` the distance between segments, in the same unit as
     `lengths`. However short the footage, a block holds three segments where its video allows.
@@ -20,6 +20,7 @@ def hold_out(
     ends = np.cumsum(lengths)
     wanted = share * ends[-1]
     blocks = max(1, round(wanted / (_BLOCK_SEGMENTS * stride)))
+    blocks = min(blocks, most or blocks)
     length = max(round(wanted / blocks), span + 2 * stride)
     held = [np.zeros(n, bool) for n in lengths]
     for block in range(1, blocks + 1):
@@ -27,4 +28,9 @@ def hold_out(
         video = int(np.searchsorted(ends, end))
         stop = max(end - (ends[video] - lengths[video]), length)
         held[video][stop - length : stop] = True
+        if most and length > lengths[video]:
+            # A block that is longer than its video goes on into the videos before it.
+            first = np.maximum(ends[video] - length - (ends - lengths), 0)
+            for earlier in range(video):
+                held[earlier][first[earlier] :] = True
     return held

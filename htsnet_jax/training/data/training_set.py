@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from htsnet_jax.config import Config
 from htsnet_jax.datasets.pretrained import Backbone
@@ -17,9 +18,16 @@ from htsnet_jax.ranges import true_ranges
 from htsnet_jax.training import hosts
 from htsnet_jax.training.data import blobs
 from htsnet_jax.training.data.blobs import BlobIndex
-from htsnet_jax.training.data.cache import CachedVideo, cache_features, cache_frames
+from htsnet_jax.training.data.cache import (
+    CachedVideo,
+    Entry,
+    features_entry,
+    open_entries,
+    video_entry,
+)
 from htsnet_jax.training.data.frame_buffer import FrameBuffer
 from htsnet_jax.training.data.holdout import hold_out
+from htsnet_jax.training.data.long_footage import sampled_entries
 from htsnet_jax.training.data.segment_index import SegmentIndex, index_segments
 from htsnet_jax.video.camera import Signatures, distinct_signatures
 from htsnet_jax.video.features import read_features
@@ -34,6 +42,16 @@ Flags = list[Bool[np.ndarray, " _samples"]]
 """A flag for each sample of each video."""
 
 
+class Part(NamedTuple):
+    """An unbroken range of a video's samples."""
+
+    video: CachedVideo
+    start: int
+    stop: int
+    clock: Float[np.ndarray, " samples"]
+    """Of the whole video; see `TrainingSet.clocks`."""
+
+
 @dataclass(frozen=True)
 class TrainingSet:
     spec: InputSpec
@@ -45,6 +63,7 @@ class TrainingSet:
     """What weak training draws from. None if no video is anomalous."""
     normal_seconds: float
     """The length of the normal footage that is trained on."""
+    sample_period_s: float
 
     @property
     def videos(self) -> Sequence[CachedVideo]:
@@ -62,12 +81,33 @@ class TrainingSet:
     def held_out_segments(self) -> float:
         return sum(int(flags.sum()) for flags in self.held_out) / self.videos[0].stride
 
-    def held_out_parts(self) -> Iterator[Iterator[Segment]]:
-        """The segments of each unbroken piece of held-out footage."""
+    @cached_property
+    def clocks(self) -> list[Float[np.ndarray, " _samples"]]:
+        """Each sample's time in the normal footage, as if its videos followed each other."""
+        clocks, elapsed = [], 0.0
+        for video in self.videos:
+            whole = video.sampled_from_s is None
+            own = np.arange(len(video.valid)) * self.sample_period_s if whole else video.times
+            clocks.append(elapsed + own)
+            elapsed += 0 if video.source.anomalous else own.max()
+        return clocks
+
+    def hours(self, held_out: bool) -> float:
+        """The length of the normal footage, or of its held-out part, before any sampling."""
+        seconds = 0.0
         for video, flags in zip(self.videos, self.held_out, strict=True):
-            for start, stop in true_ranges(flags & video.valid):
-                if stop - start >= video.span:
-                    yield video.segments(start, stop)
+            if video.sampled_from_s is not None:
+                seconds += video.sampled_from_s[int(held_out) :].sum()
+            elif not video.source.anomalous:
+                seconds += (video.valid & (flags | (not held_out))).sum() * self.sample_period_s
+        return float(seconds / 3600)
+
+    def normal_parts(self, held_out: bool) -> Iterator[Part]:
+        """Each unbroken piece of normal footage that is held out, or that is trained on."""
+        for video, flags, clock in zip(self.videos, self.held_out, self.clocks, strict=True):
+            for start, stop in true_ranges((flags == held_out) & video.valid).tolist():
+                if stop - start >= video.span and not video.source.anomalous:
+                    yield Part(video, start, stop, clock)
 
     def backgrounds(self) -> Signatures | None:
         """How the scene looks. Only the CNN is tied to one scene."""
@@ -97,10 +137,11 @@ def prepare(
         raise UserError("There is no normal training video. Add some.")
 
     spec = _frame_spec(kind, sources[0], config)
+    entries = _entries(sources, config, spec, backbone)
     if not hosts.alone():
         # If the hosts share a cache, each then finds the others' videos done.
-        _cache(hosts.own_share(sources), config, spec, backbone)
-    videos = _cache(sources, config, spec, backbone)
+        open_entries(hosts.own_share(entries), config.machine)
+    videos = open_entries(entries, config.machine)
     if kind is not InputKind.FRAMES:
         crops, feature_dim = _common_shape(videos)
         spec = replace(spec, crops=crops, feature_dim=feature_dim)
@@ -108,15 +149,16 @@ def prepare(
     buffer, held_out = FrameBuffer(videos), _hold_out(videos, config)
     usable = [video.valid & ~flags for video, flags in zip(videos, held_out, strict=True)]
     normal = [flags & (not v.source.anomalous) for v, flags in zip(videos, usable, strict=True)]
-    segments = sum(int(flags.sum()) for flags in normal) / videos[0].stride
-    data = TrainingSet(
-        spec, buffer, held_out, None, None, segments * config.footage.segment_period_s
-    )
-    if not any(data.held_out_parts()):
+    period = config.footage.segment_period_s / videos[0].stride
+    seconds = sum(int(flags.sum()) for flags in normal) * period
+    data = TrainingSet(spec, buffer, held_out, None, None, seconds, period)
+    if not any(data.normal_parts(held_out=True)):
         raise UserError("The normal videos are too short or broken to set a threshold. Give more.")
     return replace(
         data,
-        blobs=blobs.index_blobs(_blobs_in(buffer, normal)) if synthetic else None,
+        blobs=blobs.index_blobs(_blobs_in(buffer, normal), spec.size, config)
+        if synthetic
+        else None,
         segments=index_segments(buffer, usable) if weak else None,
     )
 
@@ -133,13 +175,17 @@ def _frame_spec(kind: InputKind, first: Source, config: Config) -> InputSpec:
     return InputSpec(kind, config.footage.frames, size)
 
 
-def _cache(
+def _entries(
     sources: Sequence[Source], config: Config, spec: InputSpec, backbone: Backbone | None
-) -> list[CachedVideo]:
+) -> list[Entry]:
     if spec.kind is InputKind.FRAMES:
-        return cache_frames(sources, config, spec.size)
+        normal = [source for source in sources if not source.anomalous]
+        sampled = sampled_entries(normal, config, spec.size) or []
+        # An anomalous video is always kept whole, since its anomaly could be anywhere.
+        whole = [source for source in sources if source.anomalous or not sampled]
+        return sampled + [video_entry(source, config, spec.size) for source in whole]
     if spec.kind is InputKind.FEATURES:
-        return cache_features(sources, config, "files", _rows_of_file)
+        return [features_entry(source, "files", _rows_of_file) for source in sources]
     assert backbone
     weights, footage = jax.device_put(resnet.from_torch(backbone.tensors)), config.footage
     embed = partial(jax.jit(resnet.embed), weights)
@@ -149,7 +195,8 @@ def _cache(
             row = None if segment.values is None else np.asarray(embed(segment.values[None]))[0]
             yield Segment(segment.time_s, row)
 
-    return cache_features(sources, config, [backbone.digest, spec.size, repr(footage)], extract)
+    method = [backbone.digest, spec.size, repr(footage)]
+    return [features_entry(source, method, extract) for source in sources]
 
 
 def _rows_of_file(source: Source) -> Iterator[Segment]:
@@ -169,8 +216,12 @@ def _common_shape(videos: Sequence[CachedVideo]) -> tuple[int, int]:
 
 
 def _hold_out(videos: Sequence[CachedVideo], config: Config) -> Flags:
+    if any(video.held_out is not None and video.held_out.any() for video in videos):
+        return [np.zeros_like(v.valid) if v.held_out is None else v.held_out for v in videos]
     lengths = [0 if video.source.anomalous else len(video.valid) for video in videos]
-    blocks = hold_out(lengths, config.alarm.holdout, videos[0].span, videos[0].stride)
+    blocks = hold_out(
+        lengths, config.alarm.holdout, videos[0].span, videos[0].stride, config.alarm.stretches
+    )
     return [b if len(b) else np.zeros_like(v.valid) for v, b in zip(videos, blocks, strict=True)]
 
 

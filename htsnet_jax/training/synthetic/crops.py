@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, UInt8
 
 from htsnet_jax.config import CELL
-from htsnet_jax.model.flow import average_pool
+from htsnet_jax.model.motion.flow import average_pool
 from htsnet_jax.training.data.blobs import MIN_CHANGE
 from htsnet_jax.training.synthetic import imaging
 from htsnet_jax.training.synthetic.imaging import ShapeDraws, log_uniform
@@ -20,6 +20,8 @@ _RADIUS_GROWTH = 0.08
 _SHAPE_DROP, _SHAPE_DROP_RANGE, _SHAPE_SIZE = 0.25, 0.55, 0.62
 """A shape beside a blob is lower and smaller than it, like a trolley or a bicycle."""
 _CROWD_CONTRAST = 12
+_BOX_RADIUS = (0.15, 0.6)
+"""Half of an occluding box's side, as a share of the crop's."""
 _MIN_COVER, _MIN_RELATIVE_COVER = 0.08, 0.4
 """A cell is positive if the anomaly covers this share of it, and of the best-covered cell."""
 _MAX_NEGATIVE_COVER = 0.03
@@ -44,14 +46,31 @@ class _Draws(NamedTuple):
     shape_x: Array
 
 
-def synthesise(key: Array, plan: CropPlan, patches: UInt8[Array, "n patches side side"]) -> Crop:
+def synthesise(
+    key: Array, plan: CropPlan, patches: UInt8[Array, "n patches side side"], occluded: float = 0.0
+) -> Crop:
+    """`occluded` is the share of crops that get a motionless box in front."""
     own, for_shape = len(_Draws._fields), len(ShapeDraws._fields)
     # One number is spare. Dropping it would change the crops of runs that are resumed.
     uniform = jax.random.uniform(key, (len(patches), own + for_shape + 1)).T
     draws, shape_draws = _Draws(*uniform[:own]), ShapeDraws(*uniform[own:-1])
     crops = jax.vmap(_crop)(draws, shape_draws, plan, patches)
+    if occluded:
+        crops = _occlude(jax.random.fold_in(key, 2), crops, occluded)
     pixels = imaging.vary_light_and_noise(jax.random.fold_in(key, 1), crops.pixels)
     return crops._replace(pixels=pixels)
+
+
+def _occlude(key: Array, crops: Crop, share: float) -> Crop:
+    """What stands still is the appearance cue's to find, so the cells under the box are normal."""
+    side = crops.pixels.shape[-1]
+    chosen, grey, y, x, height, width = jax.random.uniform(key, (6, len(crops.pixels), 1, 1))
+    axis = (jnp.arange(side) + 0.5) / side
+    rows = abs(axis[:, None] - y) < log_uniform(_BOX_RADIUS, height)
+    box = rows & (abs(axis - x) < log_uniform(_BOX_RADIUS, width)) & (chosen < share)
+    cover = average_pool(box.astype(jnp.float32), CELL)
+    pixels = jnp.where(box[:, None], 255 * grey[:, None], crops.pixels)
+    return Crop(pixels, crops.positive & (cover < 0.5), crops.negative | (cover == 1))
 
 
 def _crop(draws: _Draws, shape_draws: ShapeDraws, plan: CropPlan, stacked: Array) -> Crop:
@@ -76,9 +95,23 @@ def _crop(draws: _Draws, shape_draws: ShapeDraws, plan: CropPlan, stacked: Array
     # Where a normal walker tows a shape, only the shape is the anomaly.
     anomaly = jnp.where(how.with_shape & ~how.frozen, shape_cover, cover)[middle]
     visible = anomaly * (abs(result[middle] - patches.scene[middle]) > MIN_CHANGE / 2)
-    labels = _cell_labels(plan, patches.scene, visible, cover, crowd[middle])
+    positive, negative = _cell_labels(plan, patches.scene, visible, cover, crowd[middle])
     result += crowd * (patches.crowd - result)
-    return Crop(jnp.where(plan.backwards, result[::-1], result), *labels)
+    wrong_way = plan.backwards & plan.one_way
+    moving, swept = (average_pool(x.astype(jnp.float32), CELL) for x in _motion_masks(result))
+    positive |= wrong_way & (moving > jnp.maximum(_MIN_COVER, _MIN_RELATIVE_COVER * moving.max()))
+    negative &= ~positive & ~(wrong_way & (swept >= _MAX_NEGATIVE_COVER))
+    return Crop(jnp.where(plan.backwards, result[::-1], result), positive, negative)
+
+
+def _motion_masks(
+    frames: Float[Array, "frames side side"],
+) -> tuple[Bool[Array, "side side"], Bool[Array, "side side"]]:
+    """The pixels that move in the middle frame, and those that change in any frame."""
+    middle = len(frames) // 2
+    change = abs(frames - frames[middle])
+    moving = jnp.minimum(change[middle - 1], change[middle + 1])
+    return moving > MIN_CHANGE, change.max(axis=0) > MIN_CHANGE
 
 
 def _course(draws: _Draws, plan: CropPlan, velocity: Float[Array, " 2"]) -> Float[Array, " 2"]:
@@ -127,10 +160,8 @@ def _cell_labels(
     crowd: Float[Array, "side side"],
 ) -> tuple[Bool[Array, "cells cells"], Bool[Array, "cells cells"]]:
     """Positive cells show the anomaly in the middle frame. Negative ones show it in no frame."""
-    how, middle = plan.augmentation, len(scene) // 2
-    change = abs(scene - scene[middle])
-    moving = jnp.minimum(change[middle - 1], change[middle + 1]) > MIN_CHANGE
+    how, (moving, changing) = plan.augmentation, _motion_masks(scene)
     shown = average_pool(how.anomalous * jnp.where(how.pasted, pasted, moving) * (1 - crowd), CELL)
-    swept = jnp.where(how.pasted, cover.max(axis=0), change.max(axis=0) > MIN_CHANGE)
+    swept = jnp.where(how.pasted, cover.max(axis=0), changing)
     positive = shown > jnp.maximum(_MIN_COVER, _MIN_RELATIVE_COVER * shown.max())
     return positive, ~positive & (average_pool(how.anomalous * swept, CELL) < _MAX_NEGATIVE_COVER)

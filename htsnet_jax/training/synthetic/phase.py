@@ -9,8 +9,8 @@ from jaxtyping import Array
 
 from htsnet_jax.model.detector import Variables, with_params
 from htsnet_jax.model.encoding import Positions, positions_of
-from htsnet_jax.model.motion_encoder import PIXEL_LAYER
-from htsnet_jax.training.calibration import calibrate_head
+from htsnet_jax.model.motion.encoder import PIXEL_LAYER
+from htsnet_jax.training.calibration import calibrate_motion
 from htsnet_jax.training.data.feed import Advance, Batch, feed
 from htsnet_jax.training.phase import Phase, Setup
 from htsnet_jax.training.schedule import Schedule, StepKeys, split_into
@@ -56,7 +56,7 @@ class SyntheticPhase(Phase):
         return state._replace(variables=state.variables | {"batch_stats": statistics}), losses
 
     def finish(self, state: State) -> State:
-        calibrated = calibrate_head(self.setup.model(state.variables), self.setup.data)
+        calibrated = calibrate_motion(self.setup.motion_model(state.variables), self.setup.data)
         one_class = state.variables if self.setup.data.segments else {}
         return state._replace(variables=calibrated, one_class=one_class)
 
@@ -71,7 +71,9 @@ def make_crops(setup: Setup, step_key: Array, patches: Batch) -> tuple[Crop, Pos
     keys, (plan, pixels) = split_into(StepKeys, step_key), patches
     plan, pixels = setup.devices.split((plan, pixels))
     positions = positions_of(plan.scene_corner, pixels.shape[2:], setup.data.spec.size)
-    return setup.devices.split(synthesise(keys.synthesis, plan, pixels)), positions
+    return setup.devices.split(
+        synthesise(keys.synthesis, plan, pixels, setup.config.training.occluded)
+    ), positions
 
 
 def _freeze_pixels(variables: Variables) -> Variables:

@@ -22,6 +22,8 @@ from htsnet_jax.training.synthetic.augmentations import Augmentation, augmentati
 from htsnet_jax.video.resample import Size
 
 _MIN_SPEED_UP, _MAX_SPEED_UP = 2, 4
+_WRONG_WAY = 0.4
+"""At one-way places, fewer crops are played backwards, so that enough normal ones are left."""
 _PASTE_JITTER = 4
 """A blob is pasted up to this many pixels from its own position."""
 
@@ -61,6 +63,8 @@ class CropPlan(NamedTuple):
     speed_up: Int[Array, "*n"]
     crowded: Bool[Array, "*n"]
     backwards: Bool[Array, "*n"]
+    one_way: Bool[Array, "*n cells cells"]
+    """The crop's cells in which playing backwards makes wrong-way traffic."""
 
     @property
     def scene_corner(self) -> Int[Array, "*n 2"]:
@@ -124,7 +128,7 @@ class CropSampler:
 
     def _plan(self, index: BlobIndex, how: Augmentation, draws: _Draws, picks: Array) -> CropPlan:
         frames, side, frame_size = self.config.footage.frames, self.side, jnp.array(self.size)
-        blobs, whole = jax.tree.map(jnp.asarray, index)
+        blobs, whole, one_way = jax.tree.map(jnp.asarray, index)
         any_blob, scene_blob, crowd_blob = (picks % len(blobs.frame)).astype(jnp.int32)
         chosen = jnp.where(how.pasted, whole[picks[0] % len(whole)], any_blob)
         blob, other, crowd = (
@@ -154,6 +158,8 @@ class CropSampler:
         texture_corner = corner(jnp.where(draws.texture_source < 0.5, anywhere, other.centre))
         at_scene, at_blob = (jnp.tile(c, (frames, 1)) for c in (scene_corner, own_corner))
         backgrounds = blob.background, crowd.background
+        one_way = jax.lax.dynamic_slice(one_way, scene_corner // CELL, (side // CELL,) * 2)
+        backwards = self.config.training.backwards * jnp.where(one_way.mean() > 0.5, _WRONG_WAY, 1)
         return CropPlan(
             how,
             Patches(scene, own, frames_around(crowd), *backgrounds, other.frame).stack(),
@@ -163,7 +169,8 @@ class CropSampler:
             target - scene_corner,
             speed_up,
             draws.crowded < self.config.training.crowded,
-            draws.backwards < self.config.training.backwards,
+            draws.backwards < backwards,
+            one_way,
         )
 
 

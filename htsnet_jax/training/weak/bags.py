@@ -35,6 +35,7 @@ class Bags(NamedTuple):
 @dataclass(frozen=True)
 class BagSampler:
     setup: Setup
+    videos: int
 
     @property
     def index(self) -> SegmentIndex:
@@ -44,7 +45,7 @@ class BagSampler:
     def choose(self, key: Array, step: Array, index: SegmentIndex) -> Bags:
         """Takes a segment from each equal part of a video, so a bag seldom misses its anomaly."""
         assert self.setup.config.weak.bag
-        videos, parts = self.setup.config.weak.bag
+        videos, parts = self.videos, self.setup.config.weak.bag[1]
         video_key, part_key = jax.random.split(BagKeys.of(key).choice)
         start, length = (column[:, None] for column in index.videos.draw(video_key, videos))
         share = (jnp.arange(parts) + jax.random.uniform(part_key, (videos, parts))) / parts

@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from htsnet_jax.model.detector import Variables
-from htsnet_jax.training.calibration import calibrate_head
+from htsnet_jax.training.calibration import calibrate_motion
 from htsnet_jax.training.data.feed import Advance, Batch, Sampler, feed
 from htsnet_jax.training.data.segment_index import drawn_anomalous
 from htsnet_jax.training.phase import Phase, Setup
@@ -36,9 +36,9 @@ class ClassifierPhase(Phase):
 
     def start(self, state: State) -> AbstractContextManager[Advance]:
         setup = self.setup
-        schedule, top_share = fine_tuning_strength(setup, self.schedule, state.one_class)
+        schedule, top_share, videos = fine_tuning_strength(setup, self.schedule, state.one_class)
         step = ClassifierStep(setup, top_share, cleaned=not self.first_round)
-        samplers: list[Sampler] = [BagSampler(setup)]
+        samplers: list[Sampler] = [BagSampler(setup, videos)]
         if setup.data.blobs:
             samplers.append(crop_sampler(setup))
         return feed(
@@ -49,7 +49,7 @@ class ClassifierPhase(Phase):
         setup, variables = self.setup, state.variables
         if self.last_round and state.one_class:
             variables = averaged_if_as_good(setup, variables, state.one_class)
-        variables = calibrate_head(setup.model(variables), setup.data)
+        variables = calibrate_motion(setup.motion_model(variables), setup.data)
         label = self.labeller.relabel(variables).label
         labels = {"mean": label, "first": label} if self.first_round else {"mean": label}
         return state._replace(variables=variables, labels=state.labels | labels)
@@ -69,7 +69,7 @@ class ClassifierStep:
         config, detector = self.setup.config, self.setup.detector
         key = schedule.key(state.step)
         keys, segments = BagKeys.of(key), self.setup.devices.split(bags.values)
-        which = jax.random.randint(keys.crops, (len(segments),), 0, detector.encoder.crop_count)
+        which = jax.random.randint(keys.crops, (len(segments),), 0, self.setup.crop_count)
         views = detector.encoder.crop(segments, which)
         synthetic = make_crops(self.setup, key, patches) if patches else None
 

@@ -12,8 +12,7 @@ from scipy.special import expit
 
 from htsnet_jax.model.detector import Variables
 from htsnet_jax.scoring.model import Model
-from htsnet_jax.scoring.overlap import concatenate
-from htsnet_jax.scoring.stream import head_stage
+from htsnet_jax.scoring.stream import head_logits
 from htsnet_jax.training.data.feed import Advance, with_fixed_data
 from htsnet_jax.training.data.segment_index import Groups
 from htsnet_jax.training.phase import Phase
@@ -81,8 +80,8 @@ class CleanerPhase(Phase):
         return state._replace(labels=state.labels | {"mean": means}), parts
 
     def finish(self, state: State) -> State:
-        model = self.setup.model(state.variables)
-        cleaned = _clean(model, self.sequences, self.labeller.current(state.variables))
+        model, motion = self.setup.model(state.variables), self.setup.motion_model(state.variables)
+        cleaned = _clean(motion, self.sequences, self.labeller.current(state.variables))
         variables = train_patterns(model, self.setup.data) if self.last_round else state.variables
         return state._replace(variables=variables, labels=state.labels | {"cleaned": cleaned})
 
@@ -92,7 +91,5 @@ def _clean(model: Model, sequences: Groups, pseudo: PseudoLabels) -> Float[np.nd
     logit, feature = np.asarray(pseudo.logit), np.asarray(pseudo.feature)
     cleaned, slices = np.zeros_like(logit), sequences.slices()
     for part in (slices[i] for i in np.asarray(sequences.anomalous)):
-        valid, head = np.ones(len(logit[part]), bool), head_stage(model)
-        chunks = head.push({"encoder": logit[part], "features": feature[part], "valid": valid})
-        cleaned[part] = expit(concatenate(chunks + head.flush())["branches"].mean(axis=1))
+        cleaned[part] = expit(head_logits(model, logit[part], feature[part]))
     return cleaned

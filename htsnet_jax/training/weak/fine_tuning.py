@@ -5,7 +5,7 @@ anomalies, gentle fine-tuning and weight averaging do better on other videos. Bu
 could not learn an anomaly that it does not see at all.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,15 +19,25 @@ from htsnet_jax.training.schedule import Schedule
 _MAX_RECALL_LOST = 0.1
 
 
-def fine_tuning_strength(
-    setup: Setup, schedule: Schedule, one_class: Variables
-) -> tuple[Schedule, float]:
-    """A classifier phase's schedule and top share. Both rise if the anomalies are new."""
+class Strength(NamedTuple):
+    schedule: Schedule
+    top_share: float
+    """The share of a bag's segments, highest-scoring first, that get the video's label."""
+    videos: int
+    """Bags in a step."""
+
+
+def fine_tuning_strength(setup: Setup, schedule: Schedule, one_class: Variables) -> Strength:
+    """How a classifier phase trains. All three values rise if the labelled anomalies are new."""
     weak, full_rate = setup.config.weak, setup.config.training.learning_rate
+    assert weak.bag and full_rate
     if not one_class or recall(setup, one_class) >= weak.novel_below:
-        return schedule, weak.top_share
-    assert full_rate
-    return schedule._replace(learning_rate=full_rate), min(1.0, 2 * weak.top_share)
+        return Strength(schedule, weak.top_share, weak.bag[0])
+    return Strength(
+        schedule._replace(learning_rate=full_rate),
+        min(1.0, 2 * weak.top_share),
+        weak.bag[0] * weak.novel_videos,
+    )
 
 
 def averaged_if_as_good(setup: Setup, tuned: Variables, one_class: Variables) -> Variables:
@@ -50,7 +60,7 @@ def average_encoders(tuned: Variables, one_class: Variables, keep: float) -> Var
 
 def recall(setup: Setup, variables: Variables) -> float:
     """The encoder's mean probability on the top segments of the anomalous training videos."""
-    model, found = setup.model(variables), []
+    model, found = setup.motion_model(variables), []
     for video in setup.data.anomalous_videos:
         logits = np.sort(score_segments(model, video.segments()).encoder)
         count = max(1, round(setup.config.weak.top_share * len(logits)))

@@ -55,24 +55,30 @@ class PseudoLabeller:
         return self._latest or self.relabel(variables)
 
     def relabel(self, variables: Variables) -> PseudoLabels:
-        model, data, parts = self._setup.model(variables), self._setup.data, []
+        model, data, parts = self._setup.motion_model(variables), self._setup.data, []
         with progress_bar("Labelling", len(data.videos)) as update:
             for video, numbers, starts in _segments_by_video(data):
                 if len(starts):
-                    parts.append(_label_video(model, video, starts, numbers.start))
+                    parts.append(
+                        _label_video(model, video, starts, numbers.start, self._setup.crop_count)
+                    )
                 update(advance=1)
         self._latest = PseudoLabels(*map(np.concatenate, zip(*parts, strict=True)))
         return self._latest
 
 
-def _label_video(model: Model, video: CachedVideo, starts: np.ndarray, number: int) -> PseudoLabels:
+def _label_video(
+    model: Model, video: CachedVideo, starts: np.ndarray, number: int, crops: int
+) -> PseudoLabels:
     scored, count = score_segments(model, map(video.segment, starts)), len(starts)
     label, confident = np.zeros(count, np.float32), np.ones(count, bool)
     if video.source.anomalous:
         key = jax.random.fold_in(jax.random.key(model.config.seed), number)
         values = (np.asarray(video.segment(start).values) for start in starts)
         batches = [
-            crop_statistics(model.detector, model.variables, batch, jax.random.fold_in(key, i))
+            crop_statistics(
+                model.detector, crops, model.variables, batch, jax.random.fold_in(key, i)
+            )
             for i, batch in enumerate(in_batches(values, scoring_batch_size()))
         ]
         label, variance = np.concatenate(np.array(batches), axis=1)[:, :count]
@@ -80,12 +86,11 @@ def _label_video(model: Model, video: CachedVideo, starts: np.ndarray, number: i
     return PseudoLabels(scored.encoder, scored.features, label, confident)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=(0, 1))
 def crop_statistics(
-    detector: Detector, variables: Variables, segments: Real[Array, "n ..."], key: Array
+    detector: Detector, crops: int, variables: Variables, segments: Real[Array, "n ..."], key: Array
 ) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
     """The mean and variance of the probability over the crops; with one crop, over dropout."""
-    crops = detector.encoder.crop_count
 
     def probability(i: Array) -> Array:
         view = detector.encoder.crop(segments, jnp.full(len(segments), i % crops))

@@ -9,7 +9,7 @@ from htsnet_jax import config
 from htsnet_jax.config import CELL
 from htsnet_jax.model.crops import CROPS, VIEWS, crop_layout
 from htsnet_jax.model.encoding import Encoder, Encoding, Positions, positions_of
-from htsnet_jax.model.flow import motion_features
+from htsnet_jax.model.motion.flow import motion_features
 
 PIXEL_LAYER = "looks"
 """The stored name of the layer that sees the middle frame's pixels."""

@@ -4,6 +4,8 @@ Given pixels, a network recognises synthetic anomalies partly by their appearanc
 unusual clothes for anomalies. Optical flow keeps speed, gait and outline, and little else.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Real
@@ -67,12 +69,12 @@ def cell_flow(
     return down, right, residual, texture / damping
 
 
-def gradient_products(dy: Array, dx: Array, dt: Array) -> tuple[Array, ...]:
+def gradient_products(dy: Any, dx: Any, dt: Any) -> tuple[Any, ...]:
     """The terms that Lucas-Kanade sums over a window: yy, xx, yx, yt and xt."""
     return dy * dy, dx * dx, dy * dx, dy * dt, dx * dt
 
 
-def lucas_kanade(*sums: Array, damping: float) -> tuple[Array, Array]:
+def lucas_kanade(*sums: Any, damping: float) -> tuple[Any, Any]:
     """The damped least-squares velocity, down and right, from the summed gradient products."""
     yy, xx, yx, yt, xt = sums
     yy, xx = yy + damping, xx + damping

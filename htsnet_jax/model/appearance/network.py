@@ -1,0 +1,151 @@
+"""Scores stills against a memory of normal ones. This is the similarity graph's long-term part.
+
+The nodes are stills. A new still gets an edge from each of the most similar stills in the memory,
+and one from its own video's past. A small CNN compares the two ends of an edge, and sends a logit
+for each cell. The weights of a cell's messages favour the lowest, so a cell is anomalous only if it
+differs from every neighbour.
+"""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from htsnet_jax import config
+from htsnet_jax.config import CELL
+from htsnet_jax.model import graphs
+from htsnet_jax.model.appearance.stills import (
+    StillMaker,
+    describe,
+    median,
+    middle_three,
+    standardise,
+)
+
+Memory = dict[str, Any]
+"""`stills`; their `times` in the training footage; `hidden`, which is 1 for a still to avoid; and
+the `centre`, the logit at the top of what is normal."""
+
+STILL_CELL = 2
+"""The side of a cell, in a still's pixels."""
+
+_SHADING = 4.0
+"""Differences smoother than a Gaussian of this many pixels are mostly light and shadow."""
+_POSITIONS = (8, 12)
+_INITIAL_LOGIT = -3.0
+_FAR = 1e3
+"""Added to the distance of a hidden still. Distances are at most 4."""
+
+
+class EdgeFunction(nn.Module):
+    """Gives a logit for each cell: does the first still show something that the second lacks?"""
+
+    width: int
+
+    @nn.compact
+    def __call__(
+        self, still: Float[Array, "edges h w"], normal: Float[Array, "edges h w"]
+    ) -> Float[Array, "edges rows columns"]:
+        difference = still - normal
+        blur_rows, blur_columns = map(_gaussian_matrix, still.shape[1:])
+        detail = difference - blur_rows @ difference @ blur_columns.T
+        x = jnp.stack([still, normal, difference, detail, abs(detail)], axis=-1)
+        x = nn.relu(nn.Conv(self.width, (2 * STILL_CELL,) * 2, STILL_CELL, name="stem")(x))
+        # It learns how much each part of the scene usually varies.
+        table = self.param("positions", nn.initializers.normal(0.1), (*_POSITIONS, self.width))
+        position = jax.image.resize(table, x.shape[1:], "linear")
+        x += nn.relu(nn.Conv(self.width, (3, 3), name="near")(x) + position)
+        x += nn.relu(nn.Conv(self.width, (3, 3), kernel_dilation=2, name="far")(x))
+        x = nn.relu(nn.Dense(self.width, name="hidden")(x) + position)
+        low = nn.initializers.constant(_INITIAL_LOGIT)
+        return nn.Dense(1, bias_init=low, name="logit")(x)[..., 0]
+
+
+class AppearanceCue(nn.Module):
+    settings: config.Appearance
+    stills: StillMaker
+
+    @nn.compact
+    def __call__(
+        self,
+        stills: Float[Array, "n values h w"],
+        memory: Float[Array, "m h w"],
+        hidden: Float[Array, "#n m"],
+        past: tuple[Float[Array, "n h w"], Bool[Array, " n"]] | None = None,
+    ) -> Float[Array, "n rows columns"]:
+        """Each cell's logit.
+
+        A still comes as its `middle_three` values, or as a single one. `past` has one more
+        neighbour for each still, and whether that counts.
+        """
+        count, middle = len(stills), stills.shape[1] // 2
+        own, normal = standardise(stills, stills[:, middle, None]), standardise(memory)
+        new, known = describe(own[:, middle]), describe(normal)
+        products = jnp.matmul(new, known.T, precision=jax.lax.Precision.HIGHEST)
+        closeness = 2 * products - (known**2).sum(axis=1) - _FAR * hidden
+        # Only the nearest stills become nodes of this graph.
+        neighbours = normal[jax.lax.top_k(closeness, self.settings.neighbours)[1]]
+        live = jnp.ones(neighbours.shape[:2], bool)
+        if past is not None:
+            neighbours = jnp.concatenate([neighbours, standardise(past[0])[:, None]], axis=1)
+            live = jnp.column_stack([live, past[1]])
+        others = neighbours.reshape(-1, 1, *own.shape[2:]).repeat(own.shape[1], axis=1)
+        senders = count + jnp.arange(live.size).reshape(live.shape)
+        edge = EdgeFunction(self.settings.width, name="edge")
+
+        def compare(receiver: Array, sender: Array) -> Array:
+            # A pixel differs only as far as four of its five frames do. Walkers who follow each
+            # other often cover it in three.
+            return edge(jnp.clip(sender[:, 0], receiver[:, 0], receiver[:, -1]), sender[:, 0])
+
+        return graphs.soft_minimum(compare, jnp.concatenate([own, others]), senders, live)
+
+    @nn.nowrap
+    def empty_memory(self, size: tuple[int, int]) -> Memory:
+        count = self.settings.memory
+        stills = jnp.zeros((count, *self.stills.shape(size)))
+        return {
+            "stills": stills,
+            "times": jnp.zeros(count),
+            "hidden": jnp.zeros(count),
+            "centre": jnp.zeros(()),
+        }
+
+    @nn.nowrap
+    def score(
+        self,
+        params: Any,
+        memory: Memory,
+        thumbnails: Float[Array, "n h w"],
+        valid: Bool[Array, " n"],
+        at: Int[Array, " m"],
+    ) -> tuple[Float[Array, " m"], Float[Array, "m rows columns"]]:
+        """The logits and the heat maps of some segments, from a video's thumbnails."""
+        stills, past = middle_three(thumbnails[self.stills.frames_around(valid, at)]), None
+        if self.stills.accept_after:
+            frames, exists = self.stills.frames_before(valid, at)
+            past = median(thumbnails[frames]), exists
+        heat: Any = self.apply(
+            {"params": params}, stills, memory["stills"], memory["hidden"][None], past
+        )
+        return jax.nn.logsumexp(heat, axis=(1, 2)), heat
+
+    @nn.nowrap
+    def on_motion_cells(
+        self, heat: Float[Array, "n rows columns"], size: tuple[int, int]
+    ) -> Float[Array, "n height width"]:
+        """A heat map on the grid of the motion cue, for frames of this size."""
+        side = STILL_CELL * self.stills.factor
+        rows, columns = (
+            np.minimum((np.arange(pixels // CELL) * CELL + CELL // 2) // side, cells - 1)
+            for pixels, cells in zip(size, heat.shape[1:], strict=True)
+        )
+        return heat[:, rows][:, :, columns]
+
+
+def _gaussian_matrix(size: int) -> Float[np.ndarray, "size size"]:
+    weights = np.exp(-((np.subtract.outer(np.arange(size), np.arange(size)) / _SHADING) ** 2) / 2)
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)

@@ -1,0 +1,1 @@
+"""The motion cue: optical flow, and the CNN that scores it."""

@@ -1,0 +1,127 @@
+"""Runs the two cues on a stream of segments, and locates what they find."""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Real, UInt8
+from scipy import ndimage
+
+from htsnet_jax.config import CELL
+from htsnet_jax.model.detector import Detector, Variables, scoring_batch_size
+from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.overlap import Columns, concatenate, take
+
+_BOX_LEVEL = 0.5
+"""A box holds the cells around the peak whose probability is at least this share of the peak's."""
+
+
+@partial(jax.jit, static_argnums=0)
+def encode(
+    detector: Detector, variables: Variables, segments: Real[Array, "n ..."]
+) -> dict[str, Array]:
+    """The columns that each segment gives by itself."""
+    heat, logit, feature, descriptor = detector.encode(variables, segments)
+    descriptor = descriptor if detector.pattern else descriptor[:, :0]
+    columns = {"encoder": logit, "features": feature, "descriptors": descriptor} | _located(heat)
+    if detector.appearance:
+        return columns | {"thumbnails": detector.thumbnails(segments)}
+    return columns | {"appearance": logit, "evidence": detector.evidence(variables, logit, logit).T}
+
+
+class AppearanceStage:
+    """Adds `appearance` and `evidence`, and takes the heat map from the cue with more evidence."""
+
+    def __init__(self, model: Model) -> None:
+        assert model.detector.appearance
+        stills, self._model = model.detector.appearance.stills, model
+        self._back, self._size = stills.look_back, scoring_batch_size()
+        self._needed = self._size + stills.span
+        # The stream starts with invalid segments, so that every call has the same layout.
+        shape = stills.shape(model.detector.spec.size)
+        self._thumbnails = np.zeros((self._back + self._needed, *shape), np.float32)
+        self._valid = np.zeros(self._back + self._needed, bool)
+        self._logits = np.zeros(stills.persist, np.float32)
+        """The logits just before the waiting segments."""
+        self._waiting: Columns = {}
+
+    def push(self, chunk: Columns) -> list[Columns]:
+        self._waiting = concatenate([self._waiting, chunk]) if self._waiting else chunk
+        return self._advance(self._needed)
+
+    def flush(self) -> list[Columns]:
+        return self._advance(1) if self._waiting else []
+
+    def _advance(self, least: int) -> list[Columns]:
+        done = []
+        while len(self._waiting["valid"]) >= least:
+            known = take(self._waiting, slice(self._needed))
+            ahead = slice(self._back, self._back + len(known["valid"]))
+            self._valid[self._back :] = False
+            self._thumbnails[ahead], self._valid[ahead] = known.pop("thumbnails"), known["valid"]
+            done.append(self._score(take(known, slice(self._size))))
+            self._waiting = take(self._waiting, slice(self._size, None))
+            for history in (self._thumbnails, self._valid):
+                history[: -self._size] = history[self._size :]
+        return done
+
+    def _score(self, chunk: Columns) -> Columns:
+        model, count = self._model, len(chunk["valid"])
+        inputs = (
+            self._thumbnails,
+            self._valid,
+            self._logits,
+            np.resize(chunk["encoder"], self._size),
+        )
+        found, self._logits = jax.device_get(_compare(model.detector, model.variables, *inputs))
+        new = take(found, slice(count))
+        leads = new["evidence"].argmax(axis=1) == 1
+        new["peaks"] = np.where(leads[:, None], new["peaks"], chunk["peaks"])
+        new["heat_maps"] = np.where(leads[:, None, None], new["heat_maps"], chunk["heat_maps"])
+        return chunk | new
+
+
+@partial(jax.jit, static_argnums=0)
+def _compare(
+    detector: Detector,
+    variables: Variables,
+    thumbnails: Float[Array, "n h w"],
+    valid: Bool[Array, " n"],
+    earlier: Float[Array, " persist"],
+    motion: Float[Array, " m"],
+) -> tuple[dict[str, Array], Float[Array, " persist"]]:
+    """The columns of the m segments after the look-back, and the last of their logits."""
+    assert detector.appearance
+    stills, count = detector.appearance.stills, len(motion)
+    logit, heat = detector.compare(
+        variables, thumbnails, valid, stills.look_back + jnp.arange(count)
+    )
+    logits, end = jnp.concatenate([earlier, logit]), stills.look_back + count
+    lasting = stills.lasting(logits, valid[end - len(logits) : end])[-count:]
+    evidence = detector.evidence(variables, motion, lasting).T
+    return {"appearance": lasting, "evidence": evidence} | _located(heat), logits[count:]
+
+
+def _located(heat: Float[Array, "n rows columns"]) -> dict[str, Array]:
+    # The middle of the hottest 3x3 cells is steadier than the hottest cell.
+    smooth = nn.avg_pool(jax.nn.softplus(heat)[..., None], (3, 3), padding="SAME")[..., 0]
+    cell = jnp.unravel_index(smooth.reshape(len(heat), -1).argmax(axis=1), heat.shape[1:])
+    return {
+        "peaks": (jnp.stack(cell, axis=1) + 0.5) * CELL,
+        "heat_maps": jnp.rint(255 * jax.nn.sigmoid(heat)).astype(jnp.uint8),
+    }
+
+
+def box_around(
+    heat_map: UInt8[np.ndarray, "rows columns"], peak: Float[np.ndarray, " 2"]
+) -> tuple[int, int, int, int]:
+    """Top, left, bottom and right of the hot region at the peak, in working pixels."""
+    y, x = (peak // CELL).astype(int)
+    around = np.s_[max(0, y - 1) : y + 2, max(0, x - 1) : x + 2]
+    hot = heat_map >= max(1, _BOX_LEVEL * heat_map[around].max())
+    hot[y, x] = True
+    regions, _ = ndimage.label(hot, np.ones((3, 3)))
+    rows, columns = ndimage.find_objects(regions, regions[y, x])[-1]
+    return rows.start * CELL, columns.start * CELL, rows.stop * CELL, columns.stop * CELL

@@ -1,0 +1,1 @@
+"""Fills the appearance cue's memory, and trains its edge function."""

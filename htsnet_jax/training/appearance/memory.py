@@ -1,0 +1,74 @@
+"""Chooses the normal stills for the memory, and those that the edge function trains on."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+
+from htsnet_jax.model.appearance.network import AppearanceCue, Memory
+from htsnet_jax.model.appearance.stills import StillMaker, describe, median, standardise
+from htsnet_jax.model.detector import scoring_batch_size
+from htsnet_jax.training.data.training_set import Part, TrainingSet
+from htsnet_jax.training.data.variety import farthest_points
+from htsnet_jax.video.segments import in_batches
+
+_MAX_CANDIDATES = 4096
+_TRAINING_STILLS = 1024
+"""Half of them are the most varied, and half are drawn at random."""
+_NEAR_SHARE, _NEAR_LIMITS_S = 1 / 24, (8, 3600)
+"""Stills count as close in time within this share of the footage's length, kept in these limits."""
+
+
+class NormalStills(NamedTuple):
+    memory: Memory
+    stills: Float[np.ndarray, "n h w"]
+    """To train on. None of them is held out."""
+    times: Float[np.ndarray, " n"]
+
+
+def near_in_time_s(data: TrainingSet) -> float:
+    """Stills this close in time are near copies, and say nothing of how another day will look."""
+    return float(np.clip(3600 * data.hours(held_out=False) * _NEAR_SHARE, *_NEAR_LIMITS_S))
+
+
+def hidden_near(times: Any, start: Any, stop: Any, near_s: Any) -> Any:
+    """1 for each of the memory's stills that is close in time to a period."""
+    return ((times > start - near_s) & (times < stop + near_s)).astype(np.float32)
+
+
+def choose_stills(data: TrainingSet, cue: AppearanceCue, seed: int) -> NormalStills:
+    """The memory takes the most varied stills, so it keeps rare states, also held-out ones."""
+    parts = [(part, held) for held in (False, True) for part in data.normal_parts(held)]
+    total = sum(len(part.video.segment_starts(part.start, part.stop)) for part, _ in parts)
+    every, frames, times, trains = -(-total // _MAX_CANDIDATES), [], [], []
+    for part, held in parts:
+        for middle, samples in _still_samples(part, cue.stills, every):
+            frames.append((part.video, samples))
+            times.append(part.clock[middle])
+            trains.append(not held)
+    pixels = (np.concatenate([video.read(i, i + 1) for i in own]) for video, own in frames)
+    batches = [_stills(cue.stills, batch) for batch in in_batches(pixels, scoring_batch_size())]
+    stills, points = (np.concatenate(column)[: len(times)] for column in zip(*batches, strict=True))
+
+    clock, usable = np.array(times, np.float32), np.flatnonzero(trains)
+    kept = farthest_points(points, cue.settings.memory)
+    varied = usable[farthest_points(points[usable], _TRAINING_STILLS // 2)]
+    drawn = np.concatenate([varied, np.random.default_rng(seed).choice(usable, len(varied))])
+    return NormalStills({"stills": stills[kept], "times": clock[kept]}, stills[drawn], clock[drawn])
+
+
+def _still_samples(part: Part, maker: StillMaker, every: int) -> list[tuple[int, np.ndarray]]:
+    """For some of a part's segments: the middle sample, and the samples that make its still."""
+    middles = part.video.segment_starts(part.start, part.stop) + part.video.span // 2
+    at = np.arange(min(every // 2, len(middles) // 2), len(middles), every)
+    return list(zip(middles[at], middles[maker.window(at, 0, len(middles) - 1)], strict=True))
+
+
+@partial(jax.jit, static_argnums=0)
+def _stills(
+    maker: StillMaker, frames: UInt8[Array, "n frames height width"]
+) -> tuple[Float[Array, "n h w"], Float[Array, "n d"]]:
+    stills = median(jax.vmap(maker.thumbnails)(frames))
+    return stills, describe(standardise(stills))
