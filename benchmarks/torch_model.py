@@ -12,7 +12,7 @@ from htsnet_jax.config import CELL, Config
 BRANCHES = ("similarity", "temporal")
 
 
-def motion_features(pixels: Tensor) -> Tensor:
+def motion_features(pixels: Tensor, scales: tuple[int, ...]) -> Tensor:
     """The same sums of slices as in JAX. PyTorch's own pooling has not been timed against them."""
 
     def pool(x: Tensor, by: int) -> Tensor:
@@ -25,7 +25,7 @@ def motion_features(pixels: Tensor) -> Tensor:
         return (rows[..., 2:] + rows[..., 1:-1] + rows[..., :-2]) / 9
 
     maps = [pool(pixels[:, pixels.shape[1] // 2, None], CELL) / 64 - 2]
-    for scale in (1, 2):
+    for scale in scales:
         x = blur(pool(pixels, scale), 2)
         both, dt = x[:, 1:] + x[:, :-1], (x[:, 1:] - x[:, :-1])[..., 1:-1, 1:-1]
         dy = (both[..., 2:, 1:-1] - both[..., :-2, 1:-1]) / (4 * scale)
@@ -45,7 +45,9 @@ class Encoder(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         settings, width = config.encoder, config.encoder.width
-        stem = nn.Conv2d(1 + 2 * (4 * (config.footage.frames - 1) + 1), width, 1, bias=False)
+        self.scales = config.flow.scales
+        inputs = 1 + len(self.scales) * (4 * (config.footage.frames - 1) + 1)
+        stem = nn.Conv2d(inputs, width, 1, bias=False)
         blocks = (nn.Conv2d(width, width, 3, padding=1, bias=False) for _ in range(settings.blocks))
         self.convs = nn.ModuleList([stem, *blocks])
         self.norms = nn.ModuleList(nn.BatchNorm2d(width, momentum=0.05) for _ in self.convs)
@@ -55,7 +57,8 @@ class Encoder(nn.Module):
         self.top_cells = settings.top_cells
 
     def forward(self, segments: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
-        x = motion_features(segments.float()).contiguous(memory_format=torch.channels_last)
+        x = motion_features(segments.float(), self.scales)
+        x = x.contiguous(memory_format=torch.channels_last)
         for i, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
             y = f.relu(norm(conv(x)))
             x = x + y if i else y

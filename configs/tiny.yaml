@@ -3,5 +3,5 @@
 steps: 300
 encoder: {width: 16, blocks: 2, top_cells: 8}
 appearance: {steps: 150, memory: 32, width: 8, batch: 4, max_rows: 24, learning_rate: 0.01, margin: 14}
-training: {batch: 16, crop: 32, learning_rate: 0.01}
+training: {batch: 16, crop: 32, learning_rate: 0.01, occluded: 0.2}
 weak: {classifier_steps: 200, cleaner_steps: 50, novel_videos: 1}

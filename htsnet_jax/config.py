@@ -80,6 +80,10 @@ class Footage(_Section):
     """Seconds between the frames of a segment."""
     stride: int = 2
     """A new segment starts every stride x gap_s seconds."""
+    interpolate: bool = True
+    """Skip repeated frames, and cross-fade between the others. False takes the nearest frame."""
+    stabilise: bool = True
+    """Brighten dim frames, and take the camera's own shake and flicker out."""
 
     def _check(self) -> None:
         self._require(_POSITIVE, "max_rows", "gap_s", "stride")
@@ -100,7 +104,7 @@ class Flow(_Section):
 
     prefix = "flow."
 
-    scales: tuple[int, ...] = (1, 2)
+    scales: tuple[int, ...] = (1, 2, 4)
     """Flow is computed on frames scaled down by each of these. Larger ones follow faster motion."""
     damping: float = 5.0
     """Flow fades to zero where the squared image gradient is below this, in grey levels a pixel."""
@@ -128,13 +132,15 @@ class Encoder(_Section):
     """Rows, columns and channels of the learned position embedding."""
     top_cells: int = 24
     """A segment's logit and features are averaged over this many top cells of 4x4 pixels."""
+    pixel_scale: float = 3.0
+    """Grey levels in a unit of weak training's pixel input. With fewer, it learns faster."""
     projection: int = 256
     """The width of the projection's first layer."""
     dropout: float = 0.5
     """The dropout rate in the projection."""
 
     def _check(self) -> None:
-        self._require(_POSITIVE, "width", "blocks", "top_cells", "projection")
+        self._require(_POSITIVE, "width", "blocks", "top_cells", "pixel_scale", "projection")
         self._require(_Rule(" or ".join(PRECISIONS), PRECISIONS.__contains__), "precision")
         self._require(_SIZES, "places")
         self._require(_DROPOUT, "dropout")
@@ -276,6 +282,10 @@ class Training(_Section):
     """The share of crops that are played backwards. They count as normal at two-way places."""
     occluded: float = 0.1
     """The share of crops that get a motionless box in front, which the motion cue must ignore."""
+    disturbed: float = 0.05
+    """The share of crops that get each of: strong noise, rain, and what is left of a shake."""
+    low_rate: float = 0.12
+    """The share of crops that are made to look like footage of half the frame rate."""
     one_way: int | None = 10
     """A place is one-way after this many 10 s periods of one direction alone. Null means never."""
     max_footage_mb: int | None = 600
@@ -286,7 +296,7 @@ class Training(_Section):
         self._require(_POSITIVE, "batch", "learning_rate", "one_way", "max_footage_mb")
         self._require(_Rule("16, 20, 24, ...", lambda n: n % CELL == 0 and n >= 16), "crop")
         self._require(_NOT_NEGATIVE, "weight_decay")
-        self._require(_SHARE, "crowded", "backwards", "occluded")
+        self._require(_SHARE, "crowded", "backwards", "occluded", "disturbed", "low_rate")
 
 
 @dataclass(frozen=True)
@@ -437,7 +447,9 @@ class Config(_Section):
     steps: int | None = None
     """First-phase steps. Null means 1,000 to 4,000 by footage length, or 400 for features."""
     fps: float | None = None
-    """The frame rate of frame folders. Video files have their own."""
+    """The frame rate. Frame folders and raw streams need it. It replaces a video file's clock."""
+    fps_for_files: bool = True
+    """With false, video files keep their own clocks although fps is set."""
     part: str | None = None
     """The scene to use when --data is the whole UCSD archive: UCSDped1 or UCSDped2."""
     frames_per_row: int | None = None

@@ -5,14 +5,18 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
+import numpy as np
+
+from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 
-_PARTIAL = ".partial-"
+_PARTIAL, _LOCK, _HASH = ".partial-", ".lock", "content.sha256"
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -27,6 +31,8 @@ def read_json(path: Path) -> dict[str, Any]:
     """Reads a JSON file that we wrote."""
     try:
         return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing. Copy its folder again.") from None
     except (ValueError, TypeError):
         raise UserError(f"{path} is damaged. Copy its folder again.") from None
 
@@ -51,15 +57,12 @@ def read_record(
 
 def write_text(path: Path, text: str) -> None:
     """Writes a file that appears whole or not at all."""
-    partial = _partial_beside(path)
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
+    with _partial_in(path.parent) as folder:
+        with (folder / path.name).open("w", encoding="utf-8", newline="") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        (folder / path.name).replace(path)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -72,22 +75,62 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     path = path.resolve()
     # An existing folder may be a mount point or someone's working directory, so it stays in place.
     existed = path.is_dir()
-    partial = _partial_beside(path / "inside" if existed else path)
-    partial.mkdir()
-    try:
+    with _partial_in(path if existed else path.parent) as partial:
         yield partial
         if existed:
             for file in sorted(partial.iterdir()):
                 file.replace(path / file.name)
         else:
             partial.rename(path)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
-def _partial_beside(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(_PARTIAL + uuid.uuid4().hex[:12])
+def cached_folder(path: Path, write: Callable[[Path], None]) -> Path:
+    """A folder that `write` fills the first time, and again whenever its content has changed."""
+
+    def digest(folder: Path) -> bytes:
+        files = sorted(p for p in folder.rglob("*") if p.is_file() and p.name != _HASH)
+        return hash_files(files).encode()
+
+    with filelock.FileLock(path.with_suffix(_LOCK)):
+        if not ((path / _HASH).is_file() and (path / _HASH).read_bytes() == digest(path)):
+            if path.exists():
+                log.warning(f"{path} is damaged, so it is made again.")
+                shutil.rmtree(path)
+            with atomic_folder(path) as new:
+                write(new)
+                (new / _HASH).write_bytes(digest(new))
+    return path
+
+
+@contextmanager
+def _partial_in(parent: Path) -> Iterator[Path]:
+    """A hidden folder to write into. Its lock tells it from those that killed jobs left behind."""
+    parent.mkdir(parents=True, exist_ok=True)
+    for old in [path for path in parent.glob(f"{_PARTIAL}*") if path.suffix != _LOCK]:
+        # It is in use, or another user's.
+        with suppress(OSError), _claimed(old):
+            old.unlink()
+    with _claimed(parent / (_PARTIAL + uuid.uuid4().hex[:12])) as partial:
+        partial.mkdir()
+        yield partial
+
+
+@contextmanager
+def _claimed(partial: Path) -> Iterator[Path]:
+    """Locks a partial folder, and removes it at the end."""
+    with filelock.FileLock(partial.with_suffix(_LOCK), blocking=False):
+        try:
+            yield partial
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.with_suffix(_LOCK).unlink(missing_ok=True)
+
+
+def hash_arrays(arrays: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.asarray(array).tobytes())
+    return digest.hexdigest()
 
 
 def hash_files(paths: Iterable[Path]) -> str:

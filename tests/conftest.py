@@ -10,6 +10,9 @@ from hypothesis import settings
 
 import htsnet_jax
 from htsnet_jax.console import log
+from htsnet_jax.runs.folder import RunFolder
+from htsnet_jax.scoring.videos import score_video
+from htsnet_jax.video.sources import Source
 from tests.helpers import ROOT, tiny, write_small_scene
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -80,6 +83,13 @@ def scene():
 def trained(scene):
     """A finished tiny run on the small scene. Tests must not change it."""
     return made_once("trained", lambda out: htsnet_jax.train(tiny(), scene, out))
+
+
+@pytest.fixture(scope="session")
+def score(trained):
+    """Gives a video's scores and events under that run."""
+    model = RunFolder.open(trained).model()
+    return lambda path, fps=None: score_video(model, Source("clip", path, fps=fps))
 
 
 @pytest.fixture

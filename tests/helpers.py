@@ -13,12 +13,15 @@ from flax.traverse_util import flatten_dict
 
 import htsnet_jax
 from htsnet_jax.cli.main import main
+from htsnet_jax.config import Footage
 from htsnet_jax.datasets import demo
 from htsnet_jax.model.detector import Detector
 from htsnet_jax.results.record import hash_weights
 from htsnet_jax.runs.checkpoints import Checkpoints
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.video.input_spec import InputKind, InputSpec
+from htsnet_jax.video.resample import FrameSampler
+from htsnet_jax.video.sources import Source
 
 ROOT = Path(__file__).parent.parent
 
@@ -128,6 +131,23 @@ def write_video(
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
     return path
+
+
+def remux(source, path, change=lambda number, packet: [packet], **options):
+    """Copies a video's packets. `change` gives the packets to write in place of each."""
+    av = pytest.importorskip("av")
+    with av.open(str(source)) as old, av.open(str(path), "w", options=options) as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for number, packet in enumerate(p for p in old.demux(video=0) if p.size):
+            for own in change(number, packet):
+                own.stream = stream
+                new.mux(own)
+    return path
+
+
+def read_samples(path, fps=None, footage=None, size=demo.SIZE):
+    sampler = FrameSampler(Source("clip", path, fps=fps), footage or Footage(), size)
+    return list(sampler), sampler
 
 
 def write_features(root, width=12, crops=None):

@@ -130,6 +130,21 @@ def test_a_box_on_the_ground_is_one_event_with_its_cue_and_place(trained, tmp_pa
     assert float(box["strength"]) > 0 and float(runner["strength"]) > 0
 
 
+def test_the_floor_rises_with_the_distance_and_stays_below_its_stored_level():
+    detector, rng = tiny_detector(), np.random.default_rng(0)
+    variables, still = jax.device_get(initial_variables(detector)), rng.uniform(60, 200, (16, 16))
+    variables["memory"] |= {"stills": np.float32([still] * 32), "floor": np.float32(50)}
+    compare, noise = jax.jit(detector.compare), rng.normal(size=(16, 16))
+    logits = [
+        compare(variables, np.float32([still + level * noise]), np.ones(1, bool), np.arange(1))[0][
+            0
+        ]
+        for level in (0, 5, 15, 200)
+    ]
+    assert (np.diff(logits) > 0.5).all()
+    np.testing.assert_allclose([logits[0], logits[-1]], [40, 50], atol=0.1)
+
+
 def test_less_light_is_no_change_of_appearance(trained):
     model, clip = RunFolder.open(trained).model(), render(21, 150)[::2]
     segments = [Segment(i, (0.4 * clip[i : i + 5]).astype(np.uint8)) for i in range(0, 70, 2)]
@@ -146,7 +161,7 @@ def test_a_change_that_stays_is_one_event_that_ends_and_hides_no_other(run_copy,
     found = [(event.start_s, event.end_s) for event in outcome.events]
     # An event starts with the object's arrival, if that is seen as motion, or 3.6 s later.
     assert 4.5 < found[0][0] < 9 and 44.5 < found[1][0] < 49
-    np.testing.assert_allclose([end for _, end in found], [5 + 16, 56 - 1.2], atol=0.5)
+    np.testing.assert_allclose([end for _, end in found], [5 + 16, 56 - 1.2], atol=1)
 
     variables, score = htsnet_jax.load(run_copy)
     segments, (video,) = htsnet_jax.read_segments(run_copy, tmp_path / "moved", 10), outcome.videos

@@ -210,11 +210,14 @@ def test_resuming_keeps_the_labels_that_the_run_was_given(scene, tmp_path, monke
     assert htsnet_jax.evaluate(out, report=False).metrics["anomalous_frames"] == 5
 
 
-def test_a_command_hashes_each_file_once(scene, tmp_path, monkeypatch):
+def test_a_command_hashes_each_input_file_once(scene, tmp_path, monkeypatch):
     hashed, digest = Counter(), hashlib.file_digest
-    monkeypatch.setattr(
-        hashlib, "file_digest", lambda f, h: hashed.update([f.name]) or digest(f, h)
-    )
+
+    def counting(file, name):
+        hashed.update([file.name] * Path(file.name).is_relative_to(scene))
+        return digest(file, name)
+
+    monkeypatch.setattr(hashlib, "file_digest", counting)
     htsnet_jax.table(tiny({"steps": 2, "table.seeds": 2}), scene, tmp_path)
     assert (len(hashed), set(hashed.values())) == (6 * 120, {1})
     hashed.clear()

@@ -96,10 +96,11 @@ def test_a_crop_has_the_heat_of_its_place_in_the_frame():
     detector = tiny_detector()
     variables = shaken(detector)
     frame = jnp.asarray(np.random.default_rng(0).integers(0, 255, (1, 5, 100, 120)))
-    places = positions_of(jnp.array([[8, 20]]), (48, 48), (100, 120))
-    crop = jax.jit(detector.encode)(variables, frame[..., 8:56, 20:68], places).heat
+    places = positions_of(jnp.array([[8, 20]]), (56, 56), (100, 120))
+    crop = jax.jit(detector.encode)(variables, frame[..., 8:64, 20:76], places).heat
     whole = jax.jit(detector.encode)(variables, frame).heat
-    np.testing.assert_allclose(crop[0, 4:-4, 4:-4], whole[0, 6:10, 9:13], atol=1e-3)
+    # The flow at a quarter of the size sees three cells around, and the convolutions two more.
+    np.testing.assert_allclose(crop[0, 5:-5, 5:-5], whole[0, 7:11, 10:14], atol=1e-3)
 
 
 @pytest.mark.usefixtures("unoptimised")

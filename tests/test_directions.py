@@ -42,7 +42,9 @@ def test_backwards_crops_are_anomalous_in_a_one_way_scene_only(scene, tmp_path):
     @jax.jit
     def draw(buffer, index):
         plan = sampler.choose(jax.random.key(0), 0, index)
-        return plan, synthesise(jax.random.key(1), plan, sampler.gather(plan, buffer)).positive
+        return plan, synthesise(
+            jax.random.key(1), plan, sampler.gather(plan, buffer), config.training
+        ).positive
 
     plan, positive = jax.device_get(draw(data.buffer.load(), data.blobs))
     walking = ~plan.augmentation.anomalous & ~plan.augmentation.anywhere

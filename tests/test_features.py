@@ -24,6 +24,16 @@ def learned(tmp_path_factory):
     return data, folder / "run", htsnet_jax.train(tiny(QUICK), data, folder / "run")
 
 
+def test_features_of_another_scale_get_the_other_camera_warning(learned, tmp_path):
+    data, run, outcome = learned
+    assert not any(video.other_camera for video in outcome.videos)
+    rows = np.load(data / "test/Fire/Firetest0.npy")
+    for name, factor in (("large", 10), ("unit", 0.1)):
+        np.save(tmp_path / f"{name}.npy", factor * rows)
+    videos = htsnet_jax.predict(run, tmp_path, tmp_path / "out", frames_per_row=8).videos
+    assert ["another camera" in video.other_camera for video in videos] == [True, True]
+
+
 def test_every_form_gives_the_same_rows(tmp_path):
     np.save(tmp_path / "cube.npy", ROWS.astype(np.float16))
     np.save(tmp_path / "flat.npy", ROWS[:, 0])

@@ -9,18 +9,17 @@ from htsnet_jax import UserError
 from htsnet_jax.config import Footage
 from htsnet_jax.datasets.demo import SIZE, render, write_frames
 from htsnet_jax.runs.folder import RunFolder
-from htsnet_jax.scoring.videos import score_video
-from htsnet_jax.video.resample import FrameSampler, working_size
 from htsnet_jax.video.segments import segments_of
 from htsnet_jax.video.sources import Source
-from tests.helpers import STREAMED, tiny, write_video
+from htsnet_jax.video.working_frames import working_size
+from tests.helpers import STREAMED, read_samples, tiny, write_video
 
 CLIP = render(7, 80, "runner", (31, 55))
 
 
 def read(path, fps=None, footage=None, size=SIZE):
-    reader = FrameSampler(Source("clip", path, fps=fps), footage or Footage(), size)
-    return list(reader), reader.times
+    samples, sampler = read_samples(path, fps, footage, size)
+    return samples, sampler.times
 
 
 def assert_is_the_clip(path, fps=None, frames=80, error=3):
@@ -30,12 +29,6 @@ def assert_is_the_clip(path, fps=None, frames=80, error=3):
     # Where the movers are, so that a wrong frame would show.
     assert abs(found - CLIP[::2])[CLIP[::2] < 100].mean() < 3 * error
     assert abs(found - CLIP[::2]).mean() < error
-
-
-@pytest.fixture(scope="module")
-def score(trained):
-    model = RunFolder.open(trained).model()
-    return lambda path, fps=None: score_video(model, Source("clip", path, fps=fps))
 
 
 @pytest.mark.parametrize(
@@ -106,13 +99,6 @@ def test_one_video_is_enough_to_train_on(tmp_path):
     assert 0.5 <= RunFolder.open(tmp_path / "run").threshold() < 1
 
 
-def test_slow_footage_is_refused_with_the_setting_that_mends_it(tmp_path):
-    path = write_video(tmp_path / "a.mp4", CLIP, fps=2)
-    with pytest.raises(UserError, match=r"--footage\.gap_s 0\.5"):
-        read(path)
-    assert len(read(path, footage=Footage(gap_s=0.5))[0]) == 80
-
-
 def test_no_segment_spans_a_gap(tmp_path):
     times = np.arange(80) / 10 + 3600 * (np.arange(80) >= 40)
     samples, found = read(write_video(tmp_path / "a.mkv", CLIP, times=times))
@@ -133,9 +119,10 @@ def test_a_broken_or_missing_frame_keeps_its_place_and_raises_no_alarm(score, tm
     assert caplog.text.count("is broken") == 2
     assert "frame 21 is broken (0021.pgm" in caplog.messages[0]
     assert "frame 51 is broken" in caplog.messages[1]
-    for number in (1, 2, 3):
-        (folder / f"000{number}.pgm").write_bytes(b"")
-    with pytest.raises(UserError, match="5 of 80 frames are broken"):
+    assert [(f.start_frame, f.end_frame) for f in video.faults] == [(21, 21), (51, 51)]
+    for number in (2, 3, 4, 5):
+        (folder / f"000{number}.pgm").unlink()
+    with pytest.raises(UserError, match=r"5 of 80 frames are missing, first after 0001\.pgm"):
         score(folder, 10)
 
 
@@ -145,9 +132,10 @@ def test_a_broken_frame_in_a_video_file_keeps_its_place(tmp_path, caplog):
     end = data.index(b"\xff\xd9", start)
     data[start:end] = bytes(end - start)
     (tmp_path / "a.avi").write_bytes(data)
-    samples, times = read(tmp_path / "a.avi")
-    assert len(times) == 80
-    assert [i for i, sample in enumerate(samples) if sample.pixels is None] == [10]
+    samples, sampler = read_samples(tmp_path / "a.avi")
+    assert len(sampler.times) == 80
+    assert np.flatnonzero(~sampler.readable).tolist() == [20]
+    assert all(sample.pixels is not None for sample in samples)
     assert "frame 21 is broken" in caplog.text
 
 
@@ -192,7 +180,7 @@ def test_resolution_crop_and_ignored_areas(tmp_path):
     footage = Footage(crop=(0.5, 0.25, 1, 1), ignore=((0.75, 0, 1, 0.5),))
     (sample,), _ = read(folder, 10, footage, working_size(source, footage))
     expected = CLIP[0].copy()
-    expected[:48, 96:] = 128
+    expected[:50, 94:] = 128  # With a margin, since stabilising may move the area.
     np.testing.assert_array_equal(sample.pixels, expected[24:, 64:])
 
 
@@ -202,3 +190,10 @@ def test_another_camera_is_told_from_other_light(score, tmp_path, caplog):
     write_frames(tmp_path / "turned", np.concatenate([CLIP, CLIP[:, ::-1], CLIP[:, ::-1]]))
     assert "another camera" in score(tmp_path / "turned", 10)[0].other_camera
     assert caplog.text.count("another camera") == 1
+
+
+def test_a_few_seconds_of_another_picture_are_no_other_camera(score, tmp_path):
+    clip = render(8, 300)
+    clip[100:150] = clip[100:150, ::-1] // 4
+    write_frames(tmp_path / "lights", clip)
+    assert score(tmp_path / "lights", 10)[0].other_camera is None

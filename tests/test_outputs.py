@@ -17,8 +17,9 @@ from htsnet_jax.results.report.page import write_page
 from htsnet_jax.results.report.plots import timeline
 from htsnet_jax.results.score_files import read_scores
 from htsnet_jax.runs.folder import RunFolder
-from htsnet_jax.scoring.events import find_events, threshold_for
+from htsnet_jax.scoring.events import find_events
 from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.scoring.thresholds import threshold_for
 from tests.helpers import read_csv, run, write_video
 
 RUNNER = render(7, 80, "runner", (31, 55))
@@ -70,12 +71,26 @@ def test_a_full_disk_leaves_the_old_results_or_none(trained, scene, tmp_path, mo
     assert run(*command, "--no-report", "--out", tmp_path / "old") == 0
     before = {path: path.read_bytes() for path in (tmp_path / "old").iterdir()}
     assert tmp_path / "old/report.html" not in before
-    monkeypatch.setattr(folder, "write_page", full)
+    monkeypatch.setattr(folder, "write_events", full)
     for out in ("old", "new"):
         assert run(*command, scene / "test/walk3", "--out", tmp_path / out) == 2
     assert "No space left" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [tmp_path / "old"]
     assert {path: path.read_bytes() for path in (tmp_path / "old").iterdir()} == before
+
+
+def test_a_failure_in_an_extra_never_costs_the_scores(
+    trained, scene, tmp_path, monkeypatch, capsys
+):
+    def broken(*arguments):
+        arguments[-1].write_text("half")
+        raise ValueError("no encoder")
+
+    monkeypatch.setattr(folder, "write_overlay", broken)
+    assert run("predict", "--run", trained, "--out", tmp_path, "--overlay", scene / "test") == 2
+    assert "cart2.overlay.mp4 could not be written: no encoder" in capsys.readouterr().err
+    assert read_csv(tmp_path / "scores.csv") == read_csv(trained / "eval/scores.csv")
+    assert {path.suffix for path in tmp_path.iterdir()} == {".csv", ".json", ".html"}
 
 
 def test_the_overlay_is_h264_with_heat_on_the_event(trained, tmp_path):
@@ -113,6 +128,21 @@ def test_the_threshold_falls_until_one_more_alarm_would_sound(allowed, expected)
     threshold = threshold_for([video], allowed, 2)
     assert len(find_events(video, threshold, 2)) == allowed
     assert threshold <= expected
+
+
+def test_quiet_footage_cannot_lower_the_threshold_below_the_held_out_scores(run_copy, tmp_path):
+    write_frames(
+        quiet := tmp_path / "quiet",
+        np.repeat(np.median(render(0, 99), 0)[None], 600, 0).astype("u1"),
+    )
+    folder = RunFolder.open(run_copy)
+    before, (held_out,) = folder.threshold(), folder.held_out().parts
+    (video,) = htsnet_jax.predict(run_copy, quiet, tmp_path / "p", 10, report=False).videos
+    threshold = htsnet_jax.calibrate(run_copy, quiet, 60, fps=10)
+    assert video.scores.max() < np.minimum(held_out[1:], held_out[:-1]).max() < threshold != before
+    assert run("calibrate", "--run", run_copy, "--restore") == 0
+    assert folder.threshold() == before
+    assert run("calibrate", "--run", run_copy, "--restore") == 2
 
 
 def test_calibrate(run_copy, scene, tmp_path):

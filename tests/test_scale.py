@@ -56,7 +56,8 @@ def finish(*processes):
 @pytest.fixture(scope="module")
 def alone(scene, tmp_path_factory):
     out = tmp_path_factory.mktemp("alone") / "run"
-    htsnet_jax.train(tiny({"steps": STEPS, "appearance.steps": STEPS}), scene, out)
+    # With the others' compiler options, so that only the devices differ.
+    finish(launch(scene, out, *FEW_STEPS))
     return out
 
 

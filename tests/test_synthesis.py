@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from htsnet_jax.config import Training
 from htsnet_jax.datasets.demo import SIZE
 from htsnet_jax.datasets.layout import find_dataset
 from htsnet_jax.training.data.holdout import hold_out
@@ -51,7 +54,8 @@ def drawn(scene):
         return plan, sampler.gather(plan, buffer)
 
     plan, patches = jax.device_get(draw(data.buffer.load()))
-    return data, plan, jax.device_get(jax.jit(synthesise)(jax.random.key(1), plan, patches))
+    make = jax.jit(partial(synthesise, settings=Training(occluded=0, disturbed=0, low_rate=0)))
+    return data, plan, jax.device_get(make(jax.random.key(1), plan, patches))
 
 
 def test_anomalous_augmentations_alone_have_positive_cells(drawn):
@@ -121,7 +125,8 @@ def test_about_the_asked_share_is_held_out(lengths):
 def test_patches_that_a_reader_may_skip_change_no_crop(drawn):
     _, plan, _ = drawn
     patches = np.random.default_rng(0).integers(0, 255, (*plan.frames.shape, 32, 32), np.uint8)
-    blanked, make = patches * sampling.patches_used(plan)[..., None, None], jax.jit(synthesise)
+    blanked = patches * sampling.patches_used(plan)[..., None, None]
+    make = jax.jit(partial(synthesise, settings=Training()))
     assert (blanked != patches).any()
     crops = (make(jax.random.key(0), plan, given) for given in (patches, blanked))
     jax.tree.map(np.testing.assert_array_equal, *crops)

@@ -56,7 +56,8 @@ def test_a_streamed_run_resumes_exactly_and_equals_a_resident_one(tmp_path, monk
 def test_a_video_with_a_missing_frame_is_one_bag(tmp_path):
     write_scene(tmp_path / "data", 2, [], frames=90, labelled=["cart"])
     (tmp_path / "data/train/cart/cart3/0021.pgm").unlink()
-    config = tiny({"weak.bag": [2, 6]})
+    # A cross-fade would bridge so short a gap.
+    config = tiny({"weak.bag": [2, 6], "footage.interpolate": False})
     data = prepare(find_dataset(tmp_path / "data", 10).train, config)
     assert data.videos[0].source.anomalous and len(data.segments.sequences.anomalous) == 2
     sampler = BagSampler(Setup(config, data, Devices.all()), 40)

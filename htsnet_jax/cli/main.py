@@ -57,7 +57,7 @@ def _run(command: str, options: dict[str, Any]) -> int:
     if outcome is None:
         return 0
     messages.summarise(outcome)
-    return MISTAKE if outcome.failures else 0
+    return MISTAKE if outcome.failures or outcome.unwritten else 0
 
 
 def _cache_compilations(config: Config | None) -> None:

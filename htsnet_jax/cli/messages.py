@@ -36,12 +36,16 @@ def summarise(outcome: "Outcome") -> None:
     for name, meaning in MEANINGS.items():
         if outcome.metrics and outcome.metrics[name] is not None:
             print(f"  {name:<22}{outcome.metrics[name]:.4f}  {meaning}")
+    if faults := outcome.describe_faults():
+        print(f"{faults}. faults.csv says where.")
     if outcome.demonstration:
         print("These scores are a demonstration: they come from the built-in generated scene.")
     if foreign := [video.video for video in outcome.videos if video.other_camera]:
         print(f"These seem to be from another camera: {', '.join(foreign)}")
     if outcome.failures:
         print(f"Not scored: {', '.join(outcome.failures)}")
+    if outcome.unwritten:
+        print(f"Not written: {', '.join(outcome.unwritten)}")
     print(f"Results are in {outcome.out}")
 
 

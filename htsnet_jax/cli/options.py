@@ -9,7 +9,7 @@ from htsnet_jax.cli.settings import add_settings
 from htsnet_jax.config import PRECISIONS
 from htsnet_jax.datasets.splits import PROTOCOLS
 
-_FPS = "the frame rate of frame folders and features"
+_FPS = "the frame rate; it replaces a video file's own"
 _RUN = "a trained run's folder"
 
 
@@ -59,7 +59,7 @@ def build_parser() -> argparse.ArgumentParser:
     _calibrate(
         command(
             "calibrate",
-            "--run RUN --false-alarms-per-hour R [options] INPUT...",
+            "--run RUN (--false-alarms-per-hour R [options] INPUT... | --restore)",
             "Set a run's alarm threshold from normal footage that it has not seen.",
             "--run runs/mine --false-alarms-per-hour 2 tuesday.mp4",
         )
@@ -121,9 +121,10 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 
 def _calibrate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--run", required=True, help=_RUN)
-    rate: dict[str, Any] = {"type": float, "required": True, "metavar": "R"}
-    parser.add_argument("--false-alarms-per-hour", **rate, help="how many false events to allow")
-    _add_inputs(parser)
+    what = parser.add_mutually_exclusive_group(required=True).add_argument
+    what("--false-alarms-per-hour", type=float, metavar="R", help="how many false events to allow")
+    what("--restore", action="store_true", help="go back to the threshold before the last")
+    _add_inputs(parser, "*")
 
 
 def _table(parser: argparse.ArgumentParser) -> None:
@@ -153,9 +154,9 @@ def _bench(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, {})
 
 
-def _add_inputs(parser: argparse.ArgumentParser) -> None:
+def _add_inputs(parser: argparse.ArgumentParser, count: str = "+") -> None:
     text = "video files, frame folders, feature files, or folders of these"
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help=text)
+    parser.add_argument("inputs", nargs=count, metavar="INPUT", help=text)
     _add_rates(parser)
 
 

@@ -1,6 +1,5 @@
 """Scores many videos and writes their results, for train, eval, predict and calibrate."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from htsnet_jax.results.record import hash_weights
 from htsnet_jax.results.report.pictures import Painter
 from htsnet_jax.scoring.model import Model
 from htsnet_jax.scoring.videos import score_video
-from htsnet_jax.video.decode import stated_duration
 from htsnet_jax.video.sources import Source
 
 
@@ -34,7 +32,7 @@ class Batch:
         digests = {}
         for source in self.sources:
             with suppress(UserError, OSError):
-                digests[source.name] = source.digest()
+                digests[source.name] = source.timed_digest()
         return Provenance(hash_weights(self.model.variables), digests, labels)
 
     def score(self, out: Path = Path()) -> Outcome:
@@ -43,12 +41,11 @@ class Batch:
         with progress_bar("Scoring", len(self.sources)) as update:
             for done, source in enumerate(self.sources):
                 try:
-                    length = (None if source.is_features else stated_duration(source)) or math.inf
-
-                    def advance(time_s: float, done: int = done, length: float = length) -> None:
-                        update(completed=done + min(1, time_s / length))
-
                     update(completed=done, note=source.name)
+
+                    def advance(share: float, done: int = done) -> None:
+                        update(completed=done + share)
+
                     video, found = score_video(
                         self.model, source, self.report, self.overlay, advance
                     )
@@ -65,11 +62,10 @@ class Batch:
 
     def write(self, outcome: Outcome, provenance: Provenance) -> Outcome:
         scored = {video.video: provenance.videos[video.video] for video in outcome.videos}
-        write_results(
+        return write_results(
             outcome,
             Provenance(provenance.method, scored, provenance.labels),
             self.report,
             Painter(self.model.config.footage, self.model.detector.spec),
             self.sources if self.overlay else (),
         )
-        return outcome

@@ -2,13 +2,14 @@
 
 import math
 
-from htsnet_jax.checks import PathArgument, PathArguments, checked
+from htsnet_jax.checks import PathArgument, PathArguments, as_list, checked
 from htsnet_jax.commands.batch import Batch
 from htsnet_jax.commands.inputs import open_inputs, require_positive
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.runs.folder import RunFolder
-from htsnet_jax.scoring.events import find_events, threshold_for
+from htsnet_jax.scoring.events import find_events
+from htsnet_jax.scoring.thresholds import MIN_THRESHOLD, threshold_for
 
 _ENOUGH_ALARMS = 3
 """With fewer alarms than this to count, the rate on other footage may be several times as high."""
@@ -17,12 +18,21 @@ _ENOUGH_ALARMS = 3
 @checked
 def calibrate(
     run: PathArgument,
-    inputs: PathArguments,
-    false_alarms_per_hour: float,
+    inputs: PathArguments = (),
+    false_alarms_per_hour: float | None = None,
     fps: float | None = None,
     frames_per_row: int | None = None,
+    restore: bool = False,
 ) -> float:
-    """Sets the run's threshold from normal footage that it has not seen, and returns it."""
+    """Sets the run's threshold from normal footage that it has not seen, and returns it.
+
+    The footage that training held out must stay within the rate too, so that a quiet hour cannot
+    set it too low. With `restore`, and nothing else, the last calibration is undone.
+    """
+    if restore and not as_list(inputs) and false_alarms_per_hour is None:
+        return _restore(RunFolder.open(run))
+    if restore or false_alarms_per_hour is None:
+        raise UserError("Give either --false-alarms-per-hour and footage, or --restore alone.")
     require_positive(false_alarms_per_hour=false_alarms_per_hour)
     folder, rate = RunFolder.open(run), float(false_alarms_per_hour)
     model, sources = folder.model(), open_inputs(folder, inputs, fps, frames_per_row)
@@ -39,17 +49,33 @@ def calibrate(
         if unfit := [*outcome.failures, *(video.video for video in videos if video.other_camera)]:
             raise UserError(f"The threshold is unchanged. Leave out {', '.join(unfit)}.")
         hours = sum(video.seconds for video in videos) / 3600
-        threshold = threshold_for(videos, _allowed_alarms(rate, hours), min_segments)
+        own = threshold_for(videos, _allowed_alarms(rate, hours), min_segments)
+        least = min(MIN_THRESHOLD, model.threshold)
+        if held_out := folder.held_out():
+            segments = sum(len(video.centres) for video in videos if video.centres is not None)
+            least = held_out.threshold(
+                int(rate * hours * held_out.segments / segments), min_segments
+            )
+        if (threshold := max(own, least)) > own:
+            log.info("This footage is calmer than the training footage, which sets the threshold.")
         digests = [source.digest() for source in sources]
-        folder.set_threshold(threshold, false_alarms_per_hour=rate, hours=hours, videos=digests)
+        folder.threshold_file.write(
+            threshold, false_alarms_per_hour=rate, hours=hours, videos=digests
+        )
     events = [event for video in videos for event in find_events(video, threshold, min_segments)]
     in_alarm = sum(event.end_frame - event.start_frame + 1 for event in events)
     log.info(
-        f"The threshold was {model.threshold:.4f}. With the new one, these {60 * hours:.1f} "
-        f"minutes have {len(events)} events, which cover "
+        f"The threshold was {model.threshold:.4f}; --restore brings that back. With the new one, "
+        f"these {60 * hours:.1f} minutes have {len(events)} events, which cover "
         f"{in_alarm / sum(len(video.scores) for video in videos):.1%} of the time."
     )
     return threshold
+
+
+def _restore(folder: RunFolder) -> float:
+    with folder.locked():
+        folder.threshold_file.restore()
+    return folder.threshold()
 
 
 def _allowed_alarms(rate: float, hours: float) -> int:

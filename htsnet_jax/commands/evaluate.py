@@ -54,9 +54,9 @@ def evaluate_batch(
     run: RunFolder, batch: Batch, labelled: LabelledDataset, out: Path, demonstration: bool
 ) -> Outcome:
     provenance = batch.provenance(labelled.labels_digest)
-    seen = {*run.trained_on.videos, *run.calibrated_on()}
+    seen = {*run.trained_on.videos, *run.threshold_file.calibrated_on()}
     for source in batch.sources:
-        if provenance.videos.get(source.name) in seen:
+        if source.name in provenance.videos and source.digest() in seen:
             raise UserError(
                 f"{source.path} was used to train or calibrate {run.path}, so it cannot be a test "
                 "video. Remove it, or score it with `htsnet predict`."
@@ -105,14 +105,17 @@ def _test_data(
     found = open_dataset(data or stored.data, replace(config, fps=None))
     if not found.test:
         raise UserError(f"{found.root} has no test videos. `htsnet predict` scores any video.")
-    dataset = found.at_rate(fps or config.fps) if data or stored.data else found
-    same = not (data or fps) or tuple(s.digest() for s in dataset.test) == stored.tests
+    own_rate = found.at_rate(config.fps, config.fps_for_files) if data or stored.data else found
+    dataset = own_rate.at_rate(fps, files=True)
+    same = not (data or fps) or (
+        dataset == own_rate and tuple(s.digest() for s in dataset.test) == stored.tests
+    )
     labelled = with_labels(
         # The run's frame rate applies to its own data only.
         dataset if same or fps else found,
         frames_per_row or config.frames_per_row,
-        labels or (stored.labels if same else None),
-        subset or (same and stored.subset),
+        labels or (stored.labels if same or not data else None),
+        subset or ((same or not data) and stored.subset),
     )
     own = same and (not (data or labels) or labelled.labels_digest == stored.labels_digest)
     if same and run.trained_on.fold:
@@ -155,5 +158,4 @@ def evaluate_scores(
         "hashes": {"scores": provenance.method, "labels": provenance.labels},
     }
     outcome = Outcome(Path(out), videos, threshold, events, truths=truths, metrics=metrics)
-    write_results(outcome, provenance, report)
-    return outcome
+    return write_results(outcome, provenance, report)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from htsnet_jax.checks import PathArgument, PathArguments, as_list
 from htsnet_jax.config import Config
-from htsnet_jax.console import log
 from htsnet_jax.datasets import demo
 from htsnet_jax.datasets.benchmarks import rate_of
 from htsnet_jax.datasets.layout import Dataset, find_dataset
@@ -20,7 +19,8 @@ def open_dataset(data: PathArgument | None, config: Config) -> Dataset:
     """The data set in a folder, or the demo scene for None."""
     if data is None:
         return find_dataset(demo.cached_scene(cache_folder(config.machine)), demo.FPS)
-    return find_dataset(Path(data), config.fps, config.part)
+    found = find_dataset(Path(data), config.fps, config.part)
+    return found.at_rate(config.fps, config.fps_for_files)
 
 
 def open_inputs(
@@ -28,19 +28,17 @@ def open_inputs(
 ) -> list[Source]:
     """The videos to score.
 
-    A frame folder's rate is `fps`, or else that of the benchmark or the run's data that it is in.
+    Without `fps`, a video that is part of a benchmark or of the run's data has the rate of that.
     """
     require_positive(fps=fps, frames_per_row=frames_per_row)
     if not (paths := as_list(inputs)):
         raise UserError("There is no input. Name a video file or a folder.")
     own, sources = run.tested_on.data, []
     for source in find_inputs(map(Path, paths), fps):
-        rate = source.fps
-        if fps and source.has_timestamps:
-            log.warning(f"{source.path} has timestamps of its own, so --fps does not apply to it.")
+        rate, takes_runs = fps, run.config.fps_for_files or not source.has_timestamps
         if rate is None and source.path.is_dir():
             rate = rate_of(source.path)
-        if rate is None and own and source.path.resolve().is_relative_to(own):
+        if rate is None and own and takes_runs and source.path.resolve().is_relative_to(own):
             rate = run.config.fps
         per_row = frames_per_row or run.config.frames_per_row
         sources.append(replace(source, fps=rate, frames_per_row=per_row))

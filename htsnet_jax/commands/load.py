@@ -12,6 +12,7 @@ from htsnet_jax.errors import UserError
 from htsnet_jax.model.detector import Variables
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.video.readers import open_reader
+from htsnet_jax.video.segments import no_valid_segment
 
 
 class Segments(NamedTuple):
@@ -43,7 +44,7 @@ def read_segments(run: PathArgument, video: PathArgument, fps: float | None = No
     reader = open_reader(source, folder.detector.spec, folder.config.footage, folder.backgrounds())
     segments = [(segment.values, segment.time_s) for segment in reader]
     if (sample := next((values for values, _ in segments if values is not None), None)) is None:
-        raise UserError(f"{video} has no segment free of gaps and broken frames.")
+        raise no_valid_segment(source, folder.config.footage)
     blank = np.zeros_like(sample)
     return Segments(
         np.stack([blank if values is None else values for values, _ in segments]),

@@ -95,6 +95,7 @@ def train_on(dataset: Dataset, options: DataOptions, config: Config, out: Path) 
             fold=options.fold,
         )
         run = RunFolder(out, resolve_defaults(config, data), trained_on, tested_on)
+        run = replace(run, format=earlier.format) if earlier else run
     leader, outcome = hosts.is_leader(), None
     with run.locked() if leader else nullcontext():
         if data is None:

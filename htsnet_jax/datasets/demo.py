@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from jaxtyping import Float, UInt8
 from PIL import Image
 from scipy import ndimage
 
 from htsnet_jax.csv_files import write_csv
-from htsnet_jax.files import atomic_folder, hash_files
+from htsnet_jax.files import atomic_folder, cached_folder, hash_files
 from htsnet_jax.video.decode import read_frames
 from htsnet_jax.video.sources import NORMAL, Source
 
@@ -134,10 +133,7 @@ def write_scene(
 def cached_scene(cache: Path) -> Path:
     """The default scene's folder in the cache. It is written on first use."""
     root = cache / f"scene-{hash_files([Path(__file__)])[:12]}"
-    with FileLock(root.with_suffix(".lock")):
-        if not root.exists():
-            write_scene(root)
-    return root
+    return cached_folder(root, write_scene)
 
 
 def encode_frames(source: Source, path: Path) -> Path:
@@ -148,7 +144,7 @@ def encode_frames(source: Source, path: Path) -> Path:
         stream = file.add_stream("libx264", FPS)
         for frame in read_frames(source):
             assert frame.picture
-            picture = av.VideoFrame.from_ndarray(frame.picture(False), "gray")
+            picture = av.VideoFrame.from_ndarray(frame.picture.pixels(False), "gray")
             if not (codec := stream.codec_context).is_open:
                 codec.width, codec.height = picture.width // 2 * 2, picture.height // 2 * 2
             file.mux(stream.encode(picture))

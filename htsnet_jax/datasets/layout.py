@@ -32,16 +32,17 @@ class Dataset:
     test: list[Source]
     labels: Path | None
 
-    def at_rate(self, fps: float | None) -> "Dataset":
-        """A copy whose frame folders and features have this frame rate, if one is given."""
+    def at_rate(self, fps: float | None, files: bool) -> "Dataset":
+        """A copy with this frame rate, if one is given. With `files`, video files take it too."""
         train, test = (
-            [replace(s, fps=fps) if fps and not s.has_timestamps else s for s in sources]
+            [replace(s, fps=fps) if fps and (files or not s.has_timestamps) else s for s in sources]
             for sources in (self.train, self.test)
         )
         return replace(self, train=train, test=test)
 
 
 def find_dataset(root: Path, fps: float | None = None, part: str | None = None) -> Dataset:
+    """`fps` is the rate of frame folders and features. Video files keep their own."""
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. --data takes one that holds train/ or test/.")
     root = scene_folder(root, part)

@@ -7,6 +7,7 @@ from typing import Any
 from htsnet_jax.results.metrics import Truths
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.video.faults import KINDS, MEANINGS, Fault
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,21 @@ class Outcome:
     truths: Truths | None = None
     metrics: dict[str, Any] | None = None
     demonstration: bool = False
+    unwritten: dict[str, str] = field(default_factory=dict)
+    """Why each report or overlay that is missing could not be written."""
+
+    @property
+    def faults(self) -> list[Fault]:
+        return [fault for video in self.videos for fault in video.faults]
+
+    def describe_faults(self) -> str:
+        """How much of the footage has each kind of fault, in words. Empty if none has."""
+        total, parts = sum(len(video.scores) for video in self.videos), []
+        for kind in KINDS:
+            if own := [fault for fault in self.faults if fault.kind == kind]:
+                frames = sum(fault.end_frame - fault.start_frame + 1 for fault in own)
+                seconds = sum(fault.end_s - fault.start_s for fault in own)
+                parts.append(
+                    f"{MEANINGS[kind]} in {frames:,} of {total:,} frames ({seconds:,.1f} s)"
+                )
+        return "; ".join(parts).capitalize()

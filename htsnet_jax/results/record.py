@@ -1,14 +1,13 @@
 """The versions and the hash of the weights, which results record."""
 
-import hashlib
 import platform
 from importlib.metadata import version
 from typing import Any
 
 import jax
-import numpy as np
 
 from htsnet_jax import __version__
+from htsnet_jax.files import hash_arrays
 
 
 def versions() -> dict[str, str]:
@@ -17,7 +16,4 @@ def versions() -> dict[str, str]:
 
 
 def hash_weights(variables: Any) -> str:
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(variables):
-        digest.update(np.asarray(leaf).tobytes())
-    return digest.hexdigest()
+    return hash_arrays(jax.tree.leaves(variables))

@@ -1,4 +1,4 @@
-"""Writes scores.csv and events.csv, and reads any method's scores."""
+"""Writes scores.csv, events.csv and faults.csv, and reads any method's scores."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,10 +10,13 @@ from htsnet_jax.csv_files import read_csv_rows, write_csv
 from htsnet_jax.errors import UserError
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.video.clock import unbroken_ranges
+from htsnet_jax.video.faults import Fault
 from htsnet_jax.video.sources import clean_name
 
 _SCORE_COLUMNS = ("video", "frame", "time_s", "score", "encoder_score", "peak_x", "peak_y")
-_EVENT_COLUMNS = ("video", "start_frame", "end_frame", "start_s", "end_s", "peak_score", "pattern")
+_RANGE_COLUMNS = ("video", "start_frame", "end_frame", "start_s", "end_s")
+_EVENT_COLUMNS = (*_RANGE_COLUMNS, "peak_score", "pattern")
 _EVENT_DETAILS = ("cue", "strength", "left", "top", "right", "bottom")
 
 
@@ -36,6 +39,13 @@ def write_events(path: Path, events: Sequence[Event]) -> None:
         return e.video, e.start_frame, e.end_frame, *times, e.peak_score, e.pattern, *details
 
     write_csv(path, _EVENT_COLUMNS + _EVENT_DETAILS, map(row, events))
+
+
+def write_faults(path: Path, faults: Sequence[Fault]) -> None:
+    def row(f: Fault) -> tuple[object, ...]:
+        return f.video, f.start_frame, f.end_frame, _seconds(f.start_s), _seconds(f.end_s), f.kind
+
+    write_csv(path, (*_RANGE_COLUMNS, "kind"), map(row, faults))
 
 
 def _seconds(time: float) -> float | None:
@@ -70,7 +80,7 @@ def read_scores(path: Path, fps: float | None = None) -> list[FrameScores]:
             cause = "counts its frames from 0" if 0 in frames else f"has no frame {missing}"
             raise UserError(f"{path}: {name} {cause}. Frames must run from 1 with no gaps.")
         times, scores, encoders = np.array([frames[n] for n in numbers]).T
-        videos.append(
-            FrameScores(name, times, scores, None if np.isnan(encoders).any() else encoders)
-        )
+        known = None if np.isnan(encoders).any() else encoders
+        unbroken = unbroken_ranges(times, np.ones(len(times), bool))
+        videos.append(FrameScores(name, times, scores, known, unbroken=unbroken))
     return videos

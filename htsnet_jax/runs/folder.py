@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 import jax
 import numpy as np
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
 
 from htsnet_jax.checks import PathArgument
 from htsnet_jax.config import Config, recipe, with_settings
@@ -19,17 +19,26 @@ from htsnet_jax.csv_files import write_csv
 from htsnet_jax.datasets.pretrained import Backbone
 from htsnet_jax.datasets.splits import Split, read_split, write_split
 from htsnet_jax.errors import UserError
-from htsnet_jax.files import atomic_folder, read_json, read_record, write_json, write_text
+from htsnet_jax.files import (
+    atomic_folder,
+    hash_files,
+    read_json,
+    read_record,
+    write_json,
+    write_text,
+)
 from htsnet_jax.model import resnet
 from htsnet_jax.model.detector import Detector, Variables
 from htsnet_jax.runs import migrations
 from htsnet_jax.runs.checkpoints import Checkpoints
 from htsnet_jax.runs.origin import TestedOn, TrainedOn
 from htsnet_jax.runs.recorder import RunRecorder
+from htsnet_jax.runs.thresholds import ThresholdFile, read_held_out, write_held_out
 from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.thresholds import HeldOutScores
 from htsnet_jax.training import hosts
 from htsnet_jax.training.fit import Trained
-from htsnet_jax.training.plan import DEPENDS_ON_DATA
+from htsnet_jax.training.plan import DEPENDS_ON_DATA, phase_lengths
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.video.camera import Signatures
 from htsnet_jax.video.input_spec import InputKind
@@ -39,6 +48,7 @@ _RECORD, _CONFIG, _LOCK = "run.json", "config.yaml", "lock"
 _CHECKPOINTS, _TIME, _TENSORBOARD = "checkpoints", "time.json", "tensorboard"
 _SPLIT, _BACKBONE, _BACKGROUNDS = "split.csv", "backbone.safetensors", "backgrounds.npy"
 _LABELS, _WITHOUT_EVENT = "cleaned_labels.csv", "videos_without_event.csv"
+_HELD_OUT, _HASHES = "held_out.npz", "hashes.json"
 _THRESHOLD = "threshold.json"
 """Written last, so it marks a finished run."""
 _EVALUATION = "eval"
@@ -97,16 +107,20 @@ class RunFolder:
         """Where the results on the run's own test videos go."""
         return self.path / _EVALUATION
 
-    def threshold(self) -> float:
+    @property
+    def threshold_file(self) -> ThresholdFile:
         if not self.finished:
             raise UserError(
                 f"{self.path} has not finished training. Run the same `htsnet train` to resume."
             )
-        return float(read_json(self.path / _THRESHOLD)["threshold"])
+        return ThresholdFile(self.path / _THRESHOLD)
 
-    def calibrated_on(self) -> list[str]:
-        """The digests of the videos that `htsnet calibrate` was given."""
-        return list(read_json(self.path / _THRESHOLD).get("videos", []))
+    def threshold(self) -> float:
+        return self.threshold_file.read()
+
+    def held_out(self) -> HeldOutScores | None:
+        """None for a run that was finished in format 1."""
+        return read_held_out(file) if (file := self._checked(_HELD_OUT)).exists() else None
 
     def training_time(self) -> tuple[float, str]:
         """The seconds of training up to the last checkpoint, and the devices last used."""
@@ -123,14 +137,15 @@ class RunFolder:
         return Backbone(self.path / _BACKBONE) if (self.path / _BACKBONE).exists() else None
 
     def backgrounds(self) -> Signatures | None:
+        file = self._checked(_BACKGROUNDS)
         has_scene = self.detector.spec.kind is InputKind.FRAMES
-        return np.load(self.path / _BACKGROUNDS) if has_scene else None
+        return np.load(file) if has_scene or file.exists() else None
 
     def variables(self, trained: Variables | None = None) -> Variables:
         """The latest weights, or those just `trained`, with any backbone, on the first device."""
         variables = trained or self._restore_variables()
         if self.detector.spec.kind is InputKind.BACKBONE:
-            tensors = Backbone(self.path / _BACKBONE).tensors
+            tensors = Backbone(self._checked(_BACKBONE)).tensors
             variables = variables | {"backbone": resnet.from_torch(tensors)}
         return jax.device_put(jax.device_get(variables))
 
@@ -140,9 +155,31 @@ class RunFolder:
         variables = variables or self.variables()
         return Model(self.config, self.detector, variables, threshold, classes, self.backgrounds())
 
+    @property
+    def _hashed(self) -> bool:
+        return self.format >= migrations.FIRST_WITH_HASHES
+
+    def _checked(self, name: str) -> Path:
+        """The path of a file that training wrote. It is refused if it has changed since."""
+        file = self.path / name
+        if self._hashed and self.finished:
+            stored = read_json(self.path / _HASHES).get(name)
+            if stored != (hash_files([file]) if file.exists() else None):
+                raise UserError(f"{file} is damaged or missing. Copy the run again.")
+        return file
+
     def _restore_variables(self) -> Variables:
-        if (self.path / _CHECKPOINTS).is_dir():
-            with Checkpoints.open(self.path / _CHECKPOINTS, read_only=True) as checkpoints:
+        folder, kind = self.path / _CHECKPOINTS, self.detector.spec.kind
+        if self.finished:
+            # Orbax would fall back to an earlier step in silence.
+            lengths = phase_lengths(self.config, kind, bool(self.trained_on.classes))
+            if not (last := folder / str(sum(lengths) + len(lengths))).is_dir():
+                raise UserError(
+                    f"The run's last checkpoint, {last}, is missing, or config.yaml was edited. "
+                    "Copy the run again."
+                )
+        if folder.is_dir():
+            with Checkpoints.open(folder, self._hashed, read_only=True) as checkpoints:
                 if checkpoints.latest_step is not None:
                     shapes = jax.eval_shape(self.detector.init, jax.random.key(0))
                     here = Devices.all(jax.local_devices()[:1]).replicated
@@ -222,12 +259,9 @@ class RunFolder:
                 spent = {"seconds": earlier + seconds, "device": hosts.describe()}
                 write_json(self.path / _TIME, spent)
 
-        with Checkpoints.open(self.path / _CHECKPOINTS) as checkpoints:
-            logs, first = (
-                str(self.path.resolve() / _TENSORBOARD),
-                (checkpoints.latest_step or 0) + 1,
-            )
-            with SummaryWriter(logs, purge_step=first, write_to_disk=leader) as board:
+        with Checkpoints.open(self.path / _CHECKPOINTS, self._hashed) as checkpoints:
+            (logs := self.path.resolve() / _TENSORBOARD).mkdir(exist_ok=True)
+            with closing(EventsWriter(str(logs / "events"))) if leader else nullcontext() as board:
                 yield RunRecorder(checkpoints, board, store_time)
 
     def finish(self, trained: Trained) -> None:
@@ -236,14 +270,15 @@ class RunFolder:
             write_csv(self.path / _LABELS, header, trained.labels)
             missed = [(source.name, source.category) for source in trained.without_event]
             write_csv(self.without_event_file, ("video", "class"), missed)
-        self.set_threshold(trained.threshold.value, **trained.threshold.method)
+        write_held_out(self.path / _HELD_OUT, trained.threshold.held_out)
+        files = (self.path / name for name in (_BACKGROUNDS, _BACKBONE, _HELD_OUT))
+        write_json(self.path / _HASHES, {f.name: hash_files([f]) for f in files if f.exists()})
+        threshold = trained.threshold
+        ThresholdFile(self.path / _THRESHOLD).write(threshold.value, **threshold.method)
 
     @property
     def without_event_file(self) -> Path:
         return self.path / _WITHOUT_EVENT
-
-    def set_threshold(self, threshold: float, **method: Any) -> None:
-        write_json(self.path / _THRESHOLD, {"threshold": threshold, **method})
 
 
 def _from_record(kind: Any, record: dict[str, Any]) -> Any:

@@ -43,6 +43,7 @@ MIGRATIONS = {
         added={
             "flow.scales": (1, 2),
             "flow.damping": 5.0,
+            "encoder.pixel_scale": 8.0,
             "graph.squash": 1.25,
             "graph.max_correction": 0.25,
             "graph.decay": 0.3,
@@ -52,6 +53,11 @@ MIGRATIONS = {
             "weak.pattern_trend": 0.25,
             "weak.novel_videos": 1,
             "appearance.enabled": False,
+            "fps_for_files": False,
+            "footage.interpolate": False,
+            "footage.stabilise": False,
+            "training.disturbed": 0.0,
+            "training.low_rate": 0.0,
             "training.occluded": 0.0,
             "training.one_way": None,
             "training.max_footage_mb": None,
@@ -65,6 +71,8 @@ MIGRATIONS = {
 
 FORMAT = max(MIGRATIONS) + 1
 """The format in which run and table folders are written."""
+
+FIRST_WITH_HASHES = 2
 
 
 def format_of(folder: Path, record: Values) -> int:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from tensorboardX import SummaryWriter
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from htsnet_jax.runs.checkpoints import Checkpoints
 
@@ -14,11 +16,13 @@ class RunRecorder:
     """The `Recorder` that training writes to."""
 
     def __init__(
-        self, checkpoints: Checkpoints, board: SummaryWriter, on_save: Callable[[float], None]
+        self, checkpoints: Checkpoints, board: EventsWriter | None, on_save: Callable[[float], None]
     ) -> None:
-        """`on_save` gets the seconds since this recorder was made."""
+        """`on_save` gets the seconds since this recorder was made. Only one host has a `board`."""
         self._checkpoints, self._board, self._on_save = checkpoints, board, on_save
         self._began = time.monotonic()
+        # TensorBoard then drops what a killed job logged after its last checkpoint.
+        self._write((self.latest_step or 0) + 1, session_log=SessionLog(status=SessionLog.START))
 
     @property
     def latest_step(self) -> int | None:
@@ -34,4 +38,10 @@ class RunRecorder:
 
     def log(self, step: int, scalars: dict[str, float]) -> None:
         for name, value in scalars.items():
-            self._board.add_scalar(name, value, step)
+            self._write(step, summary=summary.scalar(name, value))
+
+    def _write(self, step: int, **content: Any) -> None:
+        """Writes at once. SummaryWriter's thread would die with a traceback on a full disk."""
+        if self._board:
+            self._board.write_event(Event(wall_time=time.time(), step=step, **content))
+            self._board.flush()

@@ -11,11 +11,6 @@ from htsnet_jax.scoring.frames import FrameScores
 
 CUES = MOTION, APPEARANCE = ("motion", "appearance")
 
-_MAX_ALARM_SHARE = 0.1
-"""A calibrated threshold leaves at most this share of the footage in alarm."""
-_LEVELS = 1000
-"""Thresholds to try. They are spaced more closely near the top, where the answer usually is."""
-
 
 @dataclass(frozen=True)
 class Event:
@@ -53,10 +48,25 @@ def kept_ranges(
     return ranges[after - first >= min(min_segments, len(centres))]
 
 
+def event_ranges(
+    video: FrameScores, threshold: float, min_segments: int
+) -> Int[np.ndarray, "ranges 2"]:
+    """The kept ranges of a video's frames. None spans a gap in the recording."""
+    if video.unbroken is None:
+        return kept_ranges(video.scores, threshold, min_segments, video.centres)
+    centres = np.arange(len(video.scores)) if video.centres is None else video.centres
+    return np.concatenate(
+        [
+            start + kept_ranges(video.scores[start:stop], threshold, min_segments, centres - start)
+            for start, stop in video.unbroken
+        ]
+    )
+
+
 def find_events(video: FrameScores, threshold: float, min_segments: int) -> list[Event]:
     """The events that the scores alone show. Their strength is their peak score."""
     events = []
-    for start, stop in kept_ranges(video.scores, threshold, min_segments, video.centres).tolist():
+    for start, stop in event_ranges(video, threshold, min_segments).tolist():
         peak = start + int(video.scores[start:stop].argmax())
         times = float(video.times[start]), float(video.times[stop - 1])
         score = float(video.scores[peak])
@@ -109,22 +119,3 @@ def best_range(scores: Float[np.ndarray, " n"], min_segments: int) -> slice:
     length = min(min_segments, len(scores))
     start = int(np.lib.stride_tricks.sliding_window_view(scores, length).min(axis=1).argmax())
     return slice(start, start + length)
-
-
-def threshold_for(videos: Sequence[FrameScores], allowed: int, min_segments: int) -> float:
-    """Lowers the threshold for as long as these videos give at most `allowed` events.
-
-    The search starts at the top, since a threshold below every score gives just one event a video.
-    """
-    scores = np.concatenate([video.scores[video.centres] for video in videos])
-    levels = np.sort(scores)[::-1][: int(len(scores) * _MAX_ALARM_SHARE) + 1]
-    ranks = np.unique(np.geomspace(1, len(levels), _LEVELS).round().astype(int)) - 1
-    threshold = float(np.nextafter(levels[0], 2))
-    for level in levels[ranks].tolist():
-        if (
-            sum(len(kept_ranges(v.scores, level, min_segments, v.centres)) for v in videos)
-            > allowed
-        ):
-            break
-        threshold = level
-    return threshold

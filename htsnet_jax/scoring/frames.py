@@ -6,9 +6,8 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from htsnet_jax.scoring.snapshots import Snapshot
-
-_GAP_PERIODS = 5
-"""A step between frames counts towards a video's length for at most this many usual steps."""
+from htsnet_jax.video.clock import recorded_seconds
+from htsnet_jax.video.faults import Fault
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,9 @@ class FrameScores:
     """The class of the video's most likely anomaly, if the model knows classes."""
     other_camera: str | None = None
     """The warning, if the video does not look like the scene that the model knows."""
-    broken: int = 0
-    """The number of frames that could not be read. They are scored from their neighbours."""
+    faults: list[Fault] = field(default_factory=list)
+    unbroken: Int[np.ndarray, "ranges 2"] | None = None
+    """The ranges of frames between the gaps in the recording. None means all frames."""
     snapshots: list[Snapshot] = field(default_factory=list, repr=False)
     """Pictures of the events' peaks, if they were asked for."""
     heat_maps: UInt8[np.ndarray, "segments rows columns"] | None = field(default=None, repr=False)
@@ -41,6 +41,4 @@ class FrameScores:
     @property
     def seconds(self) -> float:
         """The video's length, without any gaps in the recording."""
-        if not len(steps := np.diff(self.times)):
-            return 0.0
-        return float(np.minimum(steps, _GAP_PERIODS * np.median(steps)).mean() * len(self.times))
+        return recorded_seconds(self.times)

@@ -26,7 +26,7 @@ class Snapshot:
 
 def thumbnails(segments: Sequence[Segment]) -> np.ndarray:
     """Each segment's middle frame in colour, or None, as an array of objects."""
-    small = (s.original(True, SNAPSHOT_SIDE) if s.original else None for s in segments)
+    small = (s.original.thumbnail(SNAPSHOT_SIDE) if s.original else None for s in segments)
     return np.fromiter(small, object)
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 from scipy.special import expit
 
-from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.scoring.events import (
     CUES,
@@ -20,10 +20,8 @@ from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.scoring.model import Model
 from htsnet_jax.scoring.stream import SegmentScores, StreamScorer
 from htsnet_jax.video.readers import FeatureReader, VideoReader
+from htsnet_jax.video.segments import no_valid_segment
 from htsnet_jax.video.sources import Source
-
-_MAX_INVALID = 0.25
-"""A larger share of invalid segments draws a warning."""
 
 
 def score_video(
@@ -31,17 +29,23 @@ def score_video(
     source: Source,
     snapshots: bool = False,
     heat_maps: bool = False,
-    progress: Callable[[float], None] = lambda time_s: None,
+    progress: Callable[[float], None] = lambda share: None,
 ) -> tuple[FrameScores, list[Event]]:
     """A frame's score comes from the logits of the segments around it, interpolated in time."""
     reader, spec = model.read(source), model.detector.spec
     scorer, parts = StreamScorer(model, snapshots and spec.is_video, heat_maps), []
     for segment in reader:
         parts += scorer.push(segment)
-        progress(segment.time_s)
+        progress(reader.progress)
     parts += scorer.flush()
-    _check_valid(source, np.concatenate([np.zeros(0, bool), *(part.valid for part in parts)]))
+    if not any(part.valid.any() for part in parts):
+        raise no_valid_segment(source, model.config.footage)
     segments, clock = SegmentScores.of_valid(parts), reader.clock
+    if not (np.isfinite(segments.branches).all() and np.isfinite(segments.encoder).all()):
+        raise UserError(
+            f"{source.path} gets scores that are not finite. Either its values are far larger "
+            "than those in training, or the run's weights are damaged."
+        )
 
     def per_frame(values: np.ndarray) -> np.ndarray:
         return np.interp(clock, segments.times, values)
@@ -64,13 +68,17 @@ def score_video(
         else None,
         pattern=classify_video(model, segments) if model.classes else None,
         other_camera=reader.other_camera,
-        broken=reader.broken,
+        faults=reader.faults(),
+        unbroken=reader.unbroken,
         snapshots=scorer.snapshots.collect() if scorer.snapshots else [],
         heat_maps=segments.heat_maps if heat_maps else None,
     )
     events = find_events(video, model.threshold, model.config.alarm.min_segments)
     events = [_described(event, model, segments, centres, reader) for event in events]
-    return video, join_events(events, model.config.appearance.join_s)
+    starts = [0] if video.unbroken is None else video.unbroken[:, 0]
+    pieces = groupby(events, lambda event: np.searchsorted(starts, event.start_frame))
+    join_s = model.config.appearance.join_s
+    return video, [event for _, own in pieces for event in join_events(list(own), join_s)]
 
 
 def _described(
@@ -106,13 +114,3 @@ def classify_video(model: Model, segments: SegmentScores) -> str:
     kept = kept_segments(segments.scores, model.threshold, min_segments)
     chosen = kept if kept.any() else best_range(segments.scores, min_segments)
     return model.classify(segments.descriptors[chosen])
-
-
-def _check_valid(source: Source, valid: np.ndarray) -> None:
-    if not valid.any():
-        raise UserError(f"{source.path} has no segment free of gaps and broken frames.")
-    if (share := 1 - valid.mean()) > _MAX_INVALID:
-        log.warning(
-            f"{source.path}: {share:.0%} of the segments span gaps or broken frames. "
-            "The frames there take their scores from the nearest valid segments."
-        )

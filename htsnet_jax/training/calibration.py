@@ -12,10 +12,9 @@ import numpy as np
 from scipy import ndimage
 
 from htsnet_jax.model.detector import Variables, with_params
-from htsnet_jax.scoring.events import threshold_for
-from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.scoring.model import Model
 from htsnet_jax.scoring.stream import SegmentScores, score_segments
+from htsnet_jax.scoring.thresholds import MIN_THRESHOLD, HeldOutScores
 from htsnet_jax.training.appearance.memory import hidden_near, near_in_time_s
 from htsnet_jax.training.data.training_set import TrainingSet
 
@@ -24,7 +23,8 @@ _NORMAL_QUANTILE = 0.9
 """With little footage, this quantile of the held-out logits is the top of what is normal."""
 _MARGIN = 6.0
 """With n held-out segments, their logits are raised by this over the square root of n."""
-_MIN_THRESHOLD = 0.5
+_FLOOR_BELOW_NORMAL = 4.0
+"""The appearance cue's floor stays this far below the top of normal, so it raises no event."""
 _EPISODE_SEGMENTS = 50
 """High logits within this many segments count as one false event."""
 _SUSTAINED_SEGMENTS = 5
@@ -39,6 +39,7 @@ class Threshold(NamedTuple):
     value: float
     method: dict[str, Any]
     """What it is based on, to store with it."""
+    held_out: HeldOutScores
     caution: str = ""
 
 
@@ -52,28 +53,30 @@ def calibrate_appearance(model: Model, data: TrainingSet) -> Variables:
     normal = _normal_level(model, data, lambda scores: scores.appearance)
     # Little footage shows few of the places where people may stand, so the margin is wide.
     margin = model.config.appearance.margin / data.held_out_segments**0.5
-    return _with_memory(model.variables, centre=np.float32(max(0.0, normal) + margin))
+    centre, floor = np.float32(max(0.0, normal) + margin), np.float32(normal - _FLOOR_BELOW_NORMAL)
+    return _with_memory(model.variables, centre=centre, floor=floor)
 
 
 def find_threshold(model: Model, data: TrainingSet) -> Threshold:
+    hours, parts = data.hours(held_out=True), [p.scores for p in _scores(model, data, True)]
+    held_out = HeldOutScores(parts, 3600 * hours / model.config.footage.segment_period_s)
     if (rate := _target_rate(model, data)) is None:
-        return _threshold_from_quantile(model, data)
-    parts, hours = _scores(model, data, held_out=True), data.hours(held_out=True)
-    videos = [FrameScores("", p.times, p.scores, centres=np.arange(len(p.times))) for p in parts]
-    value = threshold_for(videos, int(rate * hours), model.config.alarm.min_segments)
+        return _threshold_from_quantile(model, data, held_out)
+    value = held_out.threshold(int(rate * hours), model.config.alarm.min_segments)
     method = {"false_events_per_hour": rate, "hours": data.hours(held_out=False)}
-    return Threshold(max(_MIN_THRESHOLD, value), method)
+    return Threshold(max(MIN_THRESHOLD, value), method, held_out)
 
 
-def _threshold_from_quantile(model: Model, data: TrainingSet) -> Threshold:
+def _threshold_from_quantile(model: Model, data: TrainingSet, held_out: HeldOutScores) -> Threshold:
     """A high quantile of the held-out scores, with a margin since few segments underestimate it."""
     margin, variables = _MARGIN / data.held_out_segments**0.5, model.variables
     head = model.detector.graph_head.with_margin(variables["params"]["head"], margin)
     variables, alarm = with_params(variables, head=head), model.config.alarm
     scores = SegmentScores.of_valid(_scores(model.with_variables(variables), data, True)).scores
     return Threshold(
-        max(_MIN_THRESHOLD, float(np.quantile(scores, alarm.quantile))),
+        max(MIN_THRESHOLD, float(np.quantile(scores, alarm.quantile))),
         {"quantile": alarm.quantile, "segments": len(scores)},
+        held_out,
         f"The alarm threshold is based on only {len(scores)} held-out segments, so normal footage "
         "may raise many events an hour. For a camera in daily use, train on a whole day of "
         "footage, or set the threshold with `htsnet calibrate`.",

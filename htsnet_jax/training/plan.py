@@ -7,6 +7,7 @@ cleaner      the head learns from the classifier's confident labels, and cleans 
 """
 
 from htsnet_jax.config import Config, flatten, with_settings
+from htsnet_jax.model.detector import uses_appearance
 from htsnet_jax.training.appearance.phase import AppearancePhase
 from htsnet_jax.training.data.training_set import TrainingSet
 from htsnet_jax.training.phase import Phase, Setup
@@ -45,34 +46,36 @@ def resolve_defaults(config: Config, data: TrainingSet) -> Config:
     return with_settings(config, {name: given[name] or defaults[name] for name in defaults})
 
 
+def phase_lengths(config: Config, kind: InputKind, weak: bool) -> list[int]:
+    """The steps of each phase. The first has `steps`, whichever it is."""
+    lengths = [config.steps] * (config.training.synthesis and kind is InputKind.FRAMES)
+    lengths += [config.appearance.steps] * uses_appearance(config, kind)
+    lengths += [config.weak.classifier_steps, config.weak.cleaner_steps] * config.weak.rounds * weak
+    assert config.steps, "call resolve_defaults first"
+    return [config.steps, *(steps or 0 for steps in lengths[1:])]
+
+
 def plan_phases(setup: Setup) -> list[Phase]:
-    """The run's phases. The first has `steps` at the full learning rate, whichever it is."""
+    """The run's phases. The first has the full learning rate."""
     config, weak = setup.config, setup.config.weak
+    lengths = iter(phase_lengths(config, setup.data.spec.kind, bool(setup.data.segments)))
     phases: list[Phase] = []
 
-    def schedule(steps: int | None = None) -> Schedule:
-        start, rate = 0, config.training.learning_rate
-        if phases:
-            # A phase's finishing step has a number too.
-            start, rate = phases[-1].schedule.stop + 1, weak.learning_rate
-        else:
-            steps = config.steps
-        assert steps and rate, "call resolve_defaults first"
-        return Schedule(config.seed, start, steps, rate)
+    def schedule(rate: float | None = None) -> Schedule:
+        # A phase's finishing step has a number too.
+        start = phases[-1].schedule.stop + 1 if phases else 0
+        rate = rate or (weak.learning_rate if phases else config.training.learning_rate)
+        assert rate, "call resolve_defaults first"
+        return Schedule(config.seed, start, next(lengths), rate)
 
     if setup.data.blobs:
         phases.append(SyntheticPhase(setup, schedule()))
     if setup.detector.appearance:
-        own = schedule(config.appearance.steps)._replace(
-            learning_rate=config.appearance.learning_rate
-        )
-        phases.append(AppearancePhase(setup, own))
+        phases.append(AppearancePhase(setup, schedule(config.appearance.learning_rate)))
     if setup.data.segments:
         labeller = PseudoLabeller(setup)
         for number in range(weak.rounds):
             first, last = number == 0, number == weak.rounds - 1
-            phases.append(
-                ClassifierPhase(setup, schedule(weak.classifier_steps), labeller, first, last)
-            )
-            phases.append(CleanerPhase(setup, schedule(weak.cleaner_steps), labeller, last))
+            phases.append(ClassifierPhase(setup, schedule(), labeller, first, last))
+            phases.append(CleanerPhase(setup, schedule(), labeller, last))
     return phases

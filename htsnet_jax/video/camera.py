@@ -1,10 +1,11 @@
 """Warns when footage does not show the scene that a model was trained on."""
 
+from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float32, UInt8
+from jaxtyping import Float, Float32, UInt8
 from PIL import Image
 from scipy import ndimage
 
@@ -12,6 +13,7 @@ from htsnet_jax.console import log
 from htsnet_jax.video.segments import Segment
 
 Signatures = Float32[np.ndarray, "n d"]
+"""For frames, the distinct backgrounds. For features, the least and the greatest scale."""
 
 _SIZE = (48, 32)
 _MIN_SIMILARITY = 0.5
@@ -19,6 +21,12 @@ _MIN_SIMILARITY = 0.5
 _DUPLICATE = 0.95
 """A background at least this similar to a known one is not stored."""
 _SEGMENTS_PER_CHECK = 12
+_RECENT_CHECKS = 24
+"""It is another camera if half of this many consecutive checks fail, or half of a short video's.
+Light that is switched, or someone close to the lens, spoils only a few."""
+_MIN_CONTRAST = 1.0
+"""A background whose deviation is below this, in grey levels, shows no scene."""
+_SCALE_FACTOR = 2.0
 
 
 def signature(frame: UInt8[np.ndarray, "height width"]) -> Float32[np.ndarray, " d"]:
@@ -48,27 +56,55 @@ class CameraCheck:
         self.warning: str | None = None
         self._path, self._known = path, known
         self._recent: list[tuple[float, np.ndarray]] = []
-        self._checked = False
+        self._checks: deque[tuple[float, bool]] = deque(maxlen=_RECENT_CHECKS)
+        """The time of each recent check, and whether it failed."""
 
     def push(self, segment: Segment) -> None:
         if segment.values is not None and not self.warning:
             self._recent.append((segment.time_s, segment.values[0]))
         if len(self._recent) == _SEGMENTS_PER_CHECK:
             self._check()
+            if len(self._checks) == _RECENT_CHECKS:
+                self._judge()
 
     def flush(self) -> None:
-        """Checks a video that was too short for a regular check."""
-        if self._recent and not self._checked:
+        if self._recent and not self._checks:
             self._check()
+        if not self.warning:
+            self._judge()
 
     def _check(self) -> None:
         times, frames = zip(*self._recent[::4], strict=True)
-        self._recent, self._checked = [], True
-        background = np.sort(frames, axis=0)[len(frames) // 2]
-        if (self._known @ signature(background)).max() < _MIN_SIMILARITY:
+        self._recent, background = [], np.sort(frames, axis=0)[len(frames) // 2]
+        if background[::4, ::4].std() >= _MIN_CONTRAST:
+            failed = (self._known @ signature(background)).max() < _MIN_SIMILARITY
+            self._checks.append((times[0], bool(failed)))
+
+    def _judge(self) -> None:
+        failed = [time for time, bad in self._checks if bad]
+        if failed and 2 * len(failed) >= len(self._checks):
             self.warning = (
-                f"from {int(times[0])} s it looks like another camera. Its background matches "
+                f"from {int(failed[0])} s it looks like another camera. Its background matches "
                 "none in the training footage, so its scores mean little. Train a run on this "
                 "camera's normal footage."
             )
             log.warning(f"{self._path}: {self.warning}")
+
+
+def feature_scale(rows: Float[np.ndarray, "rows ..."]) -> float:
+    """The median over the rows of their root mean square."""
+    return float(np.median(np.sqrt(np.square(rows.reshape(len(rows), -1), dtype=float).mean(1))))
+
+
+def check_scale(path: Path, rows: Float[np.ndarray, "rows ..."], known: Signatures) -> str | None:
+    """Warns of features that are far larger or smaller than every training video's."""
+    scale, low, high = feature_scale(rows), known.min(), known.max()
+    if low / _SCALE_FACTOR <= scale <= high * _SCALE_FACTOR:
+        return None
+    warning = (
+        f"its features look like those of another camera or extractor. Their root mean square is "
+        f"{scale:.3g}, against {low:.3g} to {high:.3g} in training, so its scores mean little. "
+        "Extract and normalise them as the training features were."
+    )
+    log.warning(f"{path}: {warning}")
+    return warning

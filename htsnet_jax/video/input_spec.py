@@ -6,8 +6,8 @@ from typing import Any
 
 from htsnet_jax.config import Config
 from htsnet_jax.errors import UserError
-from htsnet_jax.video.resample import Size
 from htsnet_jax.video.sources import Source
+from htsnet_jax.video.working_frames import Size
 
 
 class InputKind(StrEnum):

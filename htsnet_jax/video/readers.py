@@ -1,18 +1,23 @@
 """Reads any source as the segments that a model takes, and maps those back to its frames."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from htsnet_jax.config import Footage
 from htsnet_jax.console import log
-from htsnet_jax.video.camera import CameraCheck, Signatures
+from htsnet_jax.ranges import true_ranges
+from htsnet_jax.video.camera import CameraCheck, Signatures, check_scale
+from htsnet_jax.video.clock import unbroken_ranges
+from htsnet_jax.video.faults import DARK, FROZEN, NOT_EXAMINED, Fault, faults_of, frames_in
 from htsnet_jax.video.features import read_features, row_edges
 from htsnet_jax.video.input_spec import InputSpec
-from htsnet_jax.video.resample import FrameSampler, crop_box
+from htsnet_jax.video.resample import FrameSampler
 from htsnet_jax.video.segments import Segment, segments_of
 from htsnet_jax.video.sources import Source
+from htsnet_jax.video.working_frames import crop_box
 
 
 class VideoReader:
@@ -23,16 +28,20 @@ class VideoReader:
     ) -> None:
         self._sampler = FrameSampler(source, footage, spec.size, spec.colour)
         self._camera = None if backgrounds is None else CameraCheck(source.path, backgrounds)
+        self._examined: list[float] = []
+        """The times of the segments in which motion could be measured."""
 
     def __iter__(self) -> Iterator[Segment]:
         footage = self._sampler.footage
         for segment in segments_of(self._sampler, footage):
             yield segment
+            if segment.values is not None and segment.shows_motion:
+                self._examined.append(segment.time_s)
             if self._camera:
                 self._camera.push(segment)
         if self._camera:
             self._camera.flush()
-        if self.times[-1] + 1e-6 < (footage.frames - 1) * footage.gap_s:
+        if len(self.times) and self.times[-1] + 1e-6 < (footage.frames - 1) * footage.gap_s:
             path = self._sampler.source.path
             log.warning(f"{path} is shorter than a segment, so its motion is underestimated.")
 
@@ -49,8 +58,32 @@ class VideoReader:
         return self._camera.warning if self._camera else None
 
     @property
-    def broken(self) -> int:
-        return len(self._sampler.broken)
+    def progress(self) -> float:
+        """The share of the video that has been read."""
+        return self._sampler.progress
+
+    @cached_property
+    def unbroken(self) -> Int[np.ndarray, "ranges 2"]:
+        """The ranges of frames between the gaps in the recording."""
+        return unbroken_ranges(self.times, self._sampler.readable)
+
+    def faults(self) -> list[Fault]:
+        """A gap in the recording is listed with the frames on either side of it."""
+        sampler, times = self._sampler, self.times
+        footage, check = sampler.footage, sampler.check
+        # The last frames of a video may be up to one more period from a segment.
+        reach = footage.frames // 2 * footage.gap_s + footage.segment_period_s
+        examined = frames_in(times, ((time - reach, time + reach) for time in self._examined))
+        dark, frozen = (frames_in(times, p, footage.gap_s / 2) for p in (check.dark, check.frozen))
+        stalled = frames_in(times, sampler.stalls)
+        # A freeze or a blackout is a stall too, which may reach a little further.
+        for start, stop in true_ranges(stalled):
+            stalled[start:stop] = (frozen | dark)[start:stop].mean() < 0.5
+        skipped = ~examined | ~sampler.readable | stalled
+        for stop, start in self.unbroken.ravel()[1:-1].reshape(-1, 2):
+            skipped[stop - 1 : start + 1] = True
+        flags = {NOT_EXAMINED: skipped, FROZEN: frozen & ~dark & ~skipped, DARK: dark & ~skipped}
+        return faults_of(sampler.source.name, times, flags)
 
     def to_input_pixels(self, points: Float[np.ndarray, "n 2"]) -> Int[np.ndarray, "n 2"]:
         """Converts (y, x) in working pixels to (x, y) in the video's own."""
@@ -63,17 +96,21 @@ class VideoReader:
 class FeatureReader:
     """Iterates over a feature file's rows as segments, whose times count frames."""
 
-    other_camera, broken = None, 0
+    progress, unbroken = 0.0, None
 
-    def __init__(self, source: Source, spec: InputSpec) -> None:
+    def __init__(self, source: Source, spec: InputSpec, known: Signatures | None) -> None:
         self._rows = read_features(source)
         spec.check_features(source, self._rows.shape)
+        self.other_camera = None if known is None else check_scale(source.path, self._rows, known)
         self._edges = row_edges(source, len(self._rows), source.frames_per_row)
         self.clock = np.arange(round(self._edges[-1]), dtype=float)
         self.times = self.clock / (source.fps or np.nan)
 
     def __iter__(self) -> Iterator[Segment]:
         return map(Segment, (self._edges[:-1] + self._edges[1:] - 1) / 2, self._rows)
+
+    def faults(self) -> list[Fault]:
+        return []
 
 
 def open_reader(
@@ -83,4 +120,4 @@ def open_reader(
     spec.check_source(source)
     if spec.is_video:
         return VideoReader(source, spec, footage, backgrounds)
-    return FeatureReader(source, spec)
+    return FeatureReader(source, spec, backgrounds)

@@ -1,42 +1,42 @@
 """Resamples footage of any size and frame rate to the model's size and rate.
 
-One frame is sampled for each multiple of `footage.gap_s`: the nearest, scaled to the working size.
-If no intact frame is near enough, the sample is invalid, and so is each segment that includes it.
+There is a sample at each multiple of `footage.gap_s`. It is a cross-fade of the two different
+pictures around that time, so the optical flow between two samples is the motion in `gap_s`,
+whatever the camera's rate. In a pause of the recording, a sample is invalid, and so is each segment
+that includes it.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from jaxtyping import Float, UInt8
-from PIL import Image
+from jaxtyping import Bool, Float, UInt8
 
 from htsnet_jax.config import Footage
 from htsnet_jax.console import log
-from htsnet_jax.errors import UserError
-from htsnet_jax.video.decode import (
-    MAX_BROKEN,
-    Frame,
-    LazyPicture,
-    Picture,
-    frame_size,
-    read_frames,
-    too_broken,
-)
+from htsnet_jax.ranges import true_ranges
+from htsnet_jax.video.clock import is_pause
+from htsnet_jax.video.decode import read_frames
+from htsnet_jax.video.decode.frame import Frame, LazyPicture
+from htsnet_jax.video.faults import Period, PictureCheck
+from htsnet_jax.video.repeats import Picked, without_repeats
 from htsnet_jax.video.sources import Source
+from htsnet_jax.video.stabilise import Stabiliser
+from htsnet_jax.video.working_frames import BLANK, Size, ignored_pixels, part_in_use, to_working
 
-Size = tuple[int, int]
-"""Height and width, in pixels."""
+# As factors on `footage.gap_s`.
+_LONGEST_FADE = 2.75
+"""Motion is measured between pictures that are at most this far apart."""
+_LONGEST_STEP = 1.05
+"""The same without `footage.interpolate`."""
+_ON_TIME, _NEAR = 0.1, 0.25
+"""A picture this close to a sample's time is used as it is; the second applies beside a pause."""
 
-_TOLERANCE = 1.05
-"""Frames may be this factor further apart than `footage.gap_s`."""
 _MAX_INVALID = 128
 """A gap in the recording gives at most this many samples, enough to cut the graphs there."""
-_RATE_SAMPLE = 200
-"""The frame rate is first checked after this many frames."""
 _NAMED_FAULTS = 10
-_BLANK = 128
-"""The grey level of an ignored area."""
+_CHECKED_PIXELS = 4096
 
 
 @dataclass(frozen=True)
@@ -45,104 +45,103 @@ class SampledFrame:
     pixels: UInt8[np.ndarray, "height width *colour"] | None
     """None if the sample is invalid."""
     original: LazyPicture | None = None
+    jump: bool = False
+    """True if the pictures are too far apart to measure the motion since the last sample."""
 
-
-def crop_box(footage: Footage, size: Size) -> tuple[float, float, float, float]:
-    """Left, top, right and bottom of the part in use, in pixels of a frame of that size."""
-    left, top, right, bottom = footage.crop
-    return left * size[1], top * size[0], right * size[1], bottom * size[0]
-
-
-def working_size(source: Source, footage: Footage) -> Size:
-    """The size at which a run trained on this video sees all footage."""
-    left, top, right, bottom = crop_box(footage, frame_size(source))
-    scale = min(1, footage.max_rows / (bottom - top))
-    return round((bottom - top) * scale), round((right - left) * scale)
-
-
-def to_working(picture: Picture, footage: Footage, size: Size) -> np.ndarray:
-    """Blanks the ignored areas, crops and scales."""
-    rows, columns = picture.shape[:2]
-    if footage.ignore:
-        picture = picture.copy()
-        for left, top, right, bottom in footage.ignore:
-            ys = slice(int(top * rows), int(np.ceil(bottom * rows)))
-            picture[ys, int(left * columns) : int(np.ceil(right * columns))] = _BLANK
-    box = crop_box(footage, (rows, columns))
-    if box == (0, 0, size[1], size[0]) and (rows, columns) == size:
-        return picture
-    image = Image.fromarray(picture)
-    return np.asarray(image.resize(size[::-1], Image.Resampling.LANCZOS, box, reducing_gap=2))
+    @property
+    def trainable(self) -> bool:
+        return self.pixels is not None and not self.jump
 
 
 class FrameSampler:
-    """Iterates once over a video's sampled frames. Afterwards it knows the time of every frame."""
+    """Iterates once over a video's sampled frames. Afterwards it knows about every frame."""
 
     def __init__(self, source: Source, footage: Footage, size: Size, colour: bool = False) -> None:
-        self.source, self.footage, self.size = source, footage, size
-        self.colour = colour
+        self.source, self.footage, self.size, self.colour = source, footage, size, colour
         self.input_size: Size = size
+        self.progress = 0.0
+        self.check = PictureCheck()
+        self.stalls: list[Period] = []
         self._times: list[float] = []
-        self.broken: list[Frame] = []
+        self._broken: dict[int, str] = {}
+        self._stabiliser = Stabiliser() if footage.stabilise and not colour else None
+        self._ignored = ignored_pixels(footage, size)
+        watched = np.flatnonzero(~self._ignored | self._ignored.all())
+        self._watched = watched[:: len(watched) // _CHECKED_PIXELS | 1] * (3 if colour else 1)
+        self._converted: list[tuple[Frame, np.ndarray]] = []
 
     @property
     def times(self) -> Float[np.ndarray, " frames"]:
-        return np.sort(self._times)
+        return np.array(self._times)
+
+    @property
+    def readable(self) -> Bool[np.ndarray, " frames"]:
+        return ~np.isin(np.arange(len(self._times)), list(self._broken))
 
     def __iter__(self) -> Iterator[SampledFrame]:
-        gap, index = self.footage.gap_s, 0
+        gap, fades = self.footage.gap_s, self.footage.interpolate
+        longest = gap * (_LONGEST_FADE if fades else _LONGEST_STEP)
+        frames, watched = self._readable_frames(), partial(part_in_use, footage=self.footage)
+        pictures = without_repeats(frames, longest, watched) if fades else map(Picked, frames)
+        index, broken, last_step, jump = 0, 0, np.inf, False
         before: Frame | None = None
-        unbroken = True
-        for frame in read_frames(self.source):
-            self._times.append(frame.time_s)
-            if len(self._times) == _RATE_SAMPLE:
-                self._check_rate()
-            if frame.picture is None:
-                self.broken.append(frame)
-                unbroken = False
-                continue
+        for frame, stalled_since in pictures:
             before = before or frame
-            if frame.time_s < before.time_s - gap:
-                raise UserError(
-                    f"{self.source.path}: its clock jumps back at {before.time_s:.1f} s. "
-                    "Split it there, or encode it again."
-                )
-            steady = unbroken and frame.time_s - before.time_s <= gap * _TOLERANCE
+            step = frame.time_s - before.time_s
+            linked = 0 < step <= longest and (fades or len(self._broken) == broken)
+            slow = fades and step > longest and not is_pause(step, last_step)
+            if stalled := stalled_since is not None:
+                self.stalls.append((stalled_since or 0.0, frame.time_s))
             index = max(index, int(frame.time_s / gap) - _MAX_INVALID)
             while (time_s := index * gap) <= frame.time_s + 1e-6:
                 # The small bias breaks a tie the same way whatever the rounding of the clock.
                 nearest = before if time_s - before.time_s < frame.time_s - time_s + 1e-6 else frame
-                near = steady or abs(nearest.time_s - time_s) <= gap / 4
-                yield self._sample(time_s, nearest) if near else SampledFrame(time_s, None)
-                index += 1
-            before, unbroken = frame, True
-        self._check_rate()
-        self._check_broken()
+                off, pixels = abs(nearest.time_s - time_s) / gap, None
+                if linked and fades and off > _ON_TIME + 1e-6 and not self.colour:
+                    pixels = self._fade(before, frame, (time_s - before.time_s) / step)
+                elif linked or slow or off <= _NEAR:
+                    pixels = self._working(nearest)
+                original = None if pixels is None else nearest.picture
+                yield SampledFrame(time_s, pixels, original, jump or slow or stalled)
+                index, jump = index + 1, False
+            jump |= stalled and (index - 1) * gap < frame.time_s - 1e-6
+            before, broken, last_step = frame, len(self._broken), step or last_step
+        self.check.flush()
+        self._warn_of_broken_frames()
 
-    def _sample(self, time_s: float, frame: Frame) -> SampledFrame:
+    def _readable_frames(self) -> Iterator[Frame]:
+        for number, frame in enumerate(read_frames(self.source)):
+            self._times.append(frame.time_s)
+            self.progress = frame.progress
+            if frame.picture:
+                yield frame
+            else:
+                self._broken[number] = frame.fault
+
+    def _fade(self, first: Frame, second: Frame, share: float) -> np.ndarray:
+        start, end = self._working(first).astype(np.float32), self._working(second)
+        return (start + np.float32(share) * (end - start) + 0.5).astype(np.uint8)
+
+    def _working(self, frame: Frame) -> np.ndarray:
+        """The frame at the working size, and steady. Each is converted once, in order."""
+        for known, pixels in self._converted:
+            if known is frame:
+                return pixels
         assert frame.picture
-        picture = frame.picture(self.colour)
+        picture = frame.picture.pixels(self.colour)
         self.input_size = picture.shape[0], picture.shape[1]
-        return SampledFrame(time_s, to_working(picture, self.footage, self.size), frame.picture)
+        pixels = to_working(picture, self.footage, self.size)
+        self.check.push(frame.time_s, pixels.take(self._watched))
+        if self._stabiliser:
+            pixels = self._stabiliser(pixels, frame.time_s)
+            pixels = np.where(self._ignored, BLANK, pixels) if self.footage.ignore else pixels
+        self._converted = [*self._converted[-1:], (frame, pixels)]
+        return pixels
 
-    def _check_rate(self) -> None:
-        if len(self._times) < 2:
-            return
-        # The lower quartile, since some cameras slow down while nothing moves.
-        period = float(np.quantile(np.diff(self.times), 0.25))
-        if period > self.footage.gap_s * _TOLERANCE:
-            raise UserError(
-                f"{self.source.path} has {1 / period:.3g} frames a second, but a segment takes one "
-                f"every {self.footage.gap_s:g} s. Train with --footage.gap_s {period:.3g} or more."
-            )
-
-    def _check_broken(self) -> None:
-        path, times = self.source.path, self.times
-        if len(self.broken) > MAX_BROKEN * len(times):
-            raise too_broken(path, len(self.broken), len(times))
-        for frame in self.broken[:_NAMED_FAULTS]:
-            number = np.searchsorted(times, frame.time_s) + 1
-            log.warning(f"{path}: frame {number} is broken ({frame.fault}); it keeps its place.")
-        if rest := self.broken[_NAMED_FAULTS:]:
-            numbers = ", ".join(str(np.searchsorted(times, f.time_s) + 1) for f in rest)
-            log.warning(f"{path}: these frames are broken too: {numbers}.")
+    def _warn_of_broken_frames(self) -> None:
+        path, ranges = self.source.path, true_ranges(~self.readable).tolist()
+        for start, stop in ranges[:_NAMED_FAULTS]:
+            which = f"frame {stop} is" if stop == start + 1 else f"frames {start + 1}-{stop} are"
+            log.warning(f"{path}: {which} broken ({self._broken[start]}) and not examined.")
+        if rest := sum(stop - start for start, stop in ranges[_NAMED_FAULTS:]):
+            log.warning(f"{path}: {rest} more frames are broken.")

@@ -9,8 +9,10 @@ import numpy as np
 from jaxtyping import Shaped
 
 from htsnet_jax.config import Footage
-from htsnet_jax.video.decode import LazyPicture
+from htsnet_jax.errors import UserError
+from htsnet_jax.video.decode.frame import LazyPicture
 from htsnet_jax.video.resample import SampledFrame
+from htsnet_jax.video.sources import Source
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Segment:
     """None if the segment is invalid, because it spans a gap or a broken frame."""
     original: LazyPicture | None = None
     """Its middle frame, as it is in the video."""
+    shows_motion: bool = True
+    """False if its pictures are too far apart in time. All its frames are then the middle one."""
 
 
 def segments_of(samples: Iterable[SampledFrame], footage: Footage) -> Iterator[Segment]:
@@ -39,7 +43,18 @@ def segments_of(samples: Iterable[SampledFrame], footage: Footage) -> Iterator[S
 def _segment(samples: list[SampledFrame]) -> Segment:
     pixels = [sample.pixels for sample in samples if sample.pixels is not None]
     middle, valid = samples[len(samples) // 2], len(pixels) == len(samples)
+    if valid and any(sample.jump for sample in samples[1:]):
+        still = np.stack([pixels[len(pixels) // 2]] * len(pixels))
+        return Segment(middle.time_s, still, middle.original, shows_motion=False)
     return Segment(middle.time_s, np.stack(pixels) if valid else None, middle.original)
+
+
+def no_valid_segment(source: Source, footage: Footage) -> UserError:
+    slow = f" This run needs {1 / footage.gap_s:g} frames a second. A newly trained one does not."
+    return UserError(
+        f"{source.path} has no segment free of gaps and broken frames."
+        + slow * (not footage.interpolate)
+    )
 
 
 def stack_padded(values: list[np.ndarray], size: int) -> np.ndarray:

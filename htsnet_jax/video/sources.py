@@ -4,18 +4,20 @@ import codecs
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_files, hash_json
+from htsnet_jax.video.frame_names import numbered_frames
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg"),
     *(".wmv", ".asf", ".flv", ".ts", ".mts", ".m2ts", ".3gp", ".ogv"),
-    *(".dav", ".vob", ".mod", ".mxf", ".f4v", ".h264", ".264", ".h265", ".265", ".mjpeg", ".y4m"),
+    *(".dav", ".vob", ".mod", ".mxf", ".f4v", ".h264", ".264", ".h265", ".265", ".hevc", ".y4m"),
+    *(".mjpeg", ".mjpg"),
 }
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"}
 FEATURE_SUFFIXES = {".npy", ".txt"}
@@ -33,7 +35,7 @@ class Source:
     category: str | None = None
     """Its class folder's name, or NORMAL. None if it is in no class folder."""
     fps: float | None = None
-    """The rate of a frame folder or of the video behind features. A video file has timestamps."""
+    """The frame rate. For a video file, it replaces the timestamps."""
     crops: tuple[Path, ...] = ()
     """The files of features that are split by crop."""
     frames_per_row: int | None = None
@@ -55,6 +57,15 @@ class Source:
     def anomalous(self) -> bool:
         return self.category not in (None, NORMAL)
 
+    def pictures(self) -> list[Path]:
+        """The files of a frame folder."""
+        return [path for path in entries(self.path) if path.suffix.lower() in IMAGE_SUFFIXES]
+
+    def timed_digest(self) -> str:
+        """A hash of the content, and of any rate that replaces a video file's timestamps."""
+        overridden = self.fps and self.has_timestamps
+        return hash_json([self.digest(), float(self.fps or 0)]) if overridden else self.digest()
+
     def digest(self) -> str:
         """A hash of the content. It does not depend on the video's name or location."""
         if not self.path.is_dir():
@@ -62,7 +73,7 @@ class Source:
                 self._hashed[self.path] = hash_files(self.crops or [self.path])
             return self._hashed[self.path]
         if self.path not in self._hashed:
-            frames = numbered_frames(self.path)
+            frames = numbered_frames(self.pictures())
             self._hashed[self.path] = hash_files(frames.values()), list(frames)
         return hash_json([*self._hashed[self.path], float(self.fps or 0)])
 
@@ -98,30 +109,11 @@ def is_frame_folder(path: Path) -> bool:
     )
 
 
-def numbered_frames(folder: Path) -> dict[int, Path]:
-    """The folder's pictures by position from 0, going by the last number in each name."""
-    frames: dict[int, Path] = {}
-    for path in entries(folder):
-        if path.suffix.lower() not in IMAGE_SUFFIXES:
-            continue
-        numbers = re.findall(r"[0-9]+", path.stem)
-        if not numbers:
-            raise UserError(f"{path} has no frame number in its name. Move it out or number it.")
-        if (twin := frames.setdefault(int(numbers[-1]), path)) != path:
-            raise UserError(f"{twin} and {path.name} have the same frame number. Keep one.")
-    first = min(frames)
-    return {number - first: frames[number] for number in sorted(frames)}
-
-
 def source_at(path: Path, category: str | None = None, fps: float | None = None) -> Source:
-    if path.is_dir():
-        return Source(clean_name(path.name or path.resolve().name), path, category, fps)
-    return Source(
-        clean_name(path.stem),
-        path,
-        category,
-        fps if path.suffix.lower() in FEATURE_SUFFIXES else None,
-    )
+    """`fps` is for a frame folder or features. A video file keeps its own timestamps."""
+    name = (path.name or path.resolve().name) if path.is_dir() else path.stem
+    source = Source(clean_name(name), path, category)
+    return source if source.has_timestamps else replace(source, fps=fps)
 
 
 def sources_in(folder: Path, category: str | None, fps: float | None) -> list[Source]:

@@ -26,8 +26,8 @@ from htsnet_jax.model.appearance.stills import (
 )
 
 Memory = dict[str, Any]
-"""`stills`; their `times` in the training footage; `hidden`, which is 1 for a still to avoid; and
-the `centre`, the logit at the top of what is normal."""
+"""`stills`; their `times` in the training footage; `hidden`, which is 1 for a still to avoid; the
+`centre`, the logit at the top of what is normal; and the highest `floor` of a logit."""
 
 STILL_CELL = 2
 """The side of a cell, in a still's pixels."""
@@ -38,6 +38,9 @@ _POSITIONS = (8, 12)
 _INITIAL_LOGIT = -3.0
 _FAR = 1e3
 """Added to the distance of a hidden still. Distances are at most 4."""
+_FLOOR_DEPTH, _FLOOR_DISTANCE = 10.0, 0.15
+"""The floor is this far below its highest at no distance, and levels off beyond this distance."""
+_NO_FLOOR = -1e4
 
 
 class EdgeFunction(nn.Module):
@@ -75,8 +78,8 @@ class AppearanceCue(nn.Module):
         memory: Float[Array, "m h w"],
         hidden: Float[Array, "#n m"],
         past: tuple[Float[Array, "n h w"], Bool[Array, " n"]] | None = None,
-    ) -> Float[Array, "n rows columns"]:
-        """Each cell's logit.
+    ) -> tuple[Float[Array, "n rows columns"], Float[Array, " n"]]:
+        """Each cell's logit, and each still's mean distance from its neighbours in the memory.
 
         A still comes as its `middle_three` values, or as a single one. `past` has one more
         neighbour for each still, and whether that counts.
@@ -87,7 +90,9 @@ class AppearanceCue(nn.Module):
         products = jnp.matmul(new, known.T, precision=jax.lax.Precision.HIGHEST)
         closeness = 2 * products - (known**2).sum(axis=1) - _FAR * hidden
         # Only the nearest stills become nodes of this graph.
-        neighbours = normal[jax.lax.top_k(closeness, self.settings.neighbours)[1]]
+        closest, nearest = jax.lax.top_k(closeness, self.settings.neighbours)
+        squares = (new**2).sum(axis=1, keepdims=True) - closest
+        neighbours, distance = normal[nearest], jnp.sqrt(jnp.maximum(squares, 1e-6)).mean(axis=1)
         live = jnp.ones(neighbours.shape[:2], bool)
         if past is not None:
             neighbours = jnp.concatenate([neighbours, standardise(past[0])[:, None]], axis=1)
@@ -101,7 +106,7 @@ class AppearanceCue(nn.Module):
             # other often cover it in three.
             return edge(jnp.clip(sender[:, 0], receiver[:, 0], receiver[:, -1]), sender[:, 0])
 
-        return graphs.soft_minimum(compare, jnp.concatenate([own, others]), senders, live)
+        return graphs.soft_minimum(compare, jnp.concatenate([own, others]), senders, live), distance
 
     @nn.nowrap
     def empty_memory(self, size: tuple[int, int]) -> Memory:
@@ -112,6 +117,7 @@ class AppearanceCue(nn.Module):
             "times": jnp.zeros(count),
             "hidden": jnp.zeros(count),
             "centre": jnp.zeros(()),
+            "floor": jnp.full((), _NO_FLOOR, jnp.float32),
         }
 
     @nn.nowrap
@@ -128,10 +134,13 @@ class AppearanceCue(nn.Module):
         if self.stills.accept_after:
             frames, exists = self.stills.frames_before(valid, at)
             past = median(thumbnails[frames]), exists
-        heat: Any = self.apply(
+        found: Any = self.apply(
             {"params": params}, stills, memory["stills"], memory["hidden"][None], past
         )
-        return jax.nn.logsumexp(heat, axis=(1, 2)), heat
+        heat, distance = found
+        # Far below an alarm, the edge function's logits are noise, and the distance ranks better.
+        floor = memory["floor"] + _FLOOR_DEPTH * (jnp.tanh(distance / _FLOOR_DISTANCE) - 1)
+        return jnp.logaddexp(jax.nn.logsumexp(heat, axis=(1, 2)), floor), heat
 
     @nn.nowrap
     def on_motion_cells(

@@ -16,8 +16,6 @@ PIXEL_LAYER = "looks"
 
 _INITIAL_LOGIT = -3.0
 """Nearly all cells are normal, so training starts from a low logit."""
-_PIXEL_SCALE = 8
-"""Grey levels that make one unit of the pixel input."""
 
 
 class MotionEncoder(Encoder):
@@ -51,7 +49,9 @@ class MotionEncoder(Encoder):
         if self.sees_pixels:
             zeros = nn.initializers.zeros
             layer = nn.Dense(channels, False, dtype, kernel_init=zeros, name=PIXEL_LAYER)
-            x += layer(_cell_pixels(segments[:, segments.shape[1] // 2]))
+            x += layer(
+                _cell_pixels(segments[:, segments.shape[1] // 2]) / self.settings.pixel_scale
+            )
         x = activate(x, "BatchNorm_0")
         for i in range(self.settings.blocks):
             conv = nn.Conv(channels, (3, 3), use_bias=False, dtype=dtype, name=f"Conv_{i}")
@@ -114,4 +114,4 @@ def _cell_pixels(frames: Real[Array, "n height width"]) -> Float[Array, "n rows 
     count, rows, columns = len(frames), frames.shape[1] // CELL, frames.shape[2] // CELL
     x = frames[:, : rows * CELL, : columns * CELL].reshape(count, rows, CELL, columns, CELL)
     x = x.swapaxes(2, 3).reshape(count, rows, columns, -1).astype(jnp.float32)
-    return (x - x.mean(axis=-1, keepdims=True)) / _PIXEL_SCALE
+    return x - x.mean(axis=-1, keepdims=True)

@@ -17,7 +17,7 @@ Image = Float[Array, "*n height width"]
 _LARGE_FRAME = 100**2
 """From this many pixels on, a CPU's cache holds the stages of one segment but not of a batch."""
 
-_materialise = jax.lax.optimization_barrier
+materialise = jax.lax.optimization_barrier
 """Makes XLA store a stage. It would otherwise compute it again for each neighbour that reads it."""
 
 
@@ -36,7 +36,7 @@ def motion_features(
             down, right, residual, texture = cell_flow(pixels, scale, settings.damping)
             speed = jnp.sqrt(down**2 + right**2 + 1e-6)
             maps += [down, right, speed, 2 * residual, jnp.log(texture).mean(1, keepdims=True) / 3]
-        return _materialise(jnp.concatenate(maps, axis=1).transpose(0, 2, 3, 1))
+        return materialise(jnp.concatenate(maps, axis=1).transpose(0, 2, 3, 1))
 
     def one_by_one(segments: Array) -> Array:
         return jax.lax.map(lambda segment: together(segment[None])[0], segments)
@@ -55,14 +55,14 @@ def cell_flow(
     leaves unexplained, in the same unit; and the amount of texture. At scale 1 it follows up to
     about three pixels a frame.
     """
-    x = _materialise(average_pool(pixels, scale)) if scale > 1 else pixels
-    x = _materialise(_blur(_padded(x, 2)))
+    x = materialise(average_pool(pixels, scale)) if scale > 1 else pixels
+    x = materialise(_blur(_padded(x, 2)))
     both, dt = x[:, 1:] + x[:, :-1], (x[:, 1:] - x[:, :-1])[..., 1:-1, 1:-1]
     dy = (both[..., 2:, 1:-1] - both[..., :-2, 1:-1]) / (4 * scale)
     dx = (both[..., 1:-1, 2:] - both[..., 1:-1, :-2]) / (4 * scale)
     products = (*gradient_products(dy, dx, dt), dt * dt)
-    cells = _materialise([average_pool(product, CELL // scale) for product in products])
-    yy, xx, yx, yt, xt, tt = _materialise([_blur(_padded(cell, 1)) for cell in cells])
+    cells = materialise([average_pool(product, CELL // scale) for product in products])
+    yy, xx, yx, yt, xt, tt = materialise([_blur(_padded(cell, 1)) for cell in cells])
     down, right = lucas_kanade(yy, xx, yx, yt, xt, damping=damping)
     texture = (yy + damping) + (xx + damping)
     residual = jnp.sqrt(jnp.maximum(tt + down * yt + right * xt, 0) / texture + 1e-6)
@@ -84,7 +84,7 @@ def lucas_kanade(*sums: Any, damping: float) -> tuple[Any, Any]:
 
 def average_pool(x: Image, by: int) -> Float[Array, "*n rows columns"]:
     """The mean of each square. It sums slices, which fuse on a CPU where a reduction does not."""
-    rows = _materialise(sum((x[..., i::by, :] for i in range(1, by)), x[..., ::by, :]))
+    rows = materialise(sum((x[..., i::by, :] for i in range(1, by)), x[..., ::by, :]))
     return sum((rows[..., i::by] for i in range(1, by)), rows[..., ::by]) / by**2
 
 
@@ -95,4 +95,4 @@ def _blur(x: Image) -> Float[Array, "*n rows columns"]:
 
 
 def _padded(x: Image, by: int) -> Float[Array, "*n rows columns"]:
-    return _materialise(jnp.pad(x, [(0, 0)] * (x.ndim - 2) + [(by, by)] * 2, "edge"))
+    return materialise(jnp.pad(x, [(0, 0)] * (x.ndim - 2) + [(by, by)] * 2, "edge"))

@@ -14,8 +14,10 @@ from htsnet_jax.results.report import plots
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.scoring.snapshots import MAX_SNAPSHOTS
+from htsnet_jax.video.faults import MEANINGS as FAULT_MEANINGS
 
 _OPEN_EVENTS, _OPEN_VIDEOS = 12, 12
+_LISTED_FAULTS = 50
 
 
 def ranked(events: Sequence[Event]) -> list[Event]:
@@ -47,10 +49,9 @@ def write_page(path: Path, outcome: Outcome, pictures: Mapping[Event, str]) -> N
             "events": counts[video.video],
             "peak": float(video.scores.max()),
             "other_camera": video.other_camera,
-            "broken": video.broken,
             "ends": ("0:00", clock(x[-1])) if timed else ("frame 1", f"frame {len(x)}"),
             "chart": plots.timeline(
-                x, video.scores, truths.get(video.video), outcome.threshold, limits
+                x, video.scores, truths.get(video.video), outcome.threshold, limits, video.faults
             ),
         }
 
@@ -74,6 +75,8 @@ def write_page(path: Path, outcome: Outcome, pictures: Mapping[Event, str]) -> N
         cards=cards,
         ids={card["name"]: card["id"] for card in cards},
         foreign=[card for card in cards if card["other_camera"]],
+        faults=sorted(outcome.faults, key=lambda f: f.start_s - f.end_s)[:_LISTED_FAULTS],
+        fault_meanings=FAULT_MEANINGS,
         limits=limits,
         curves=curves,
         meanings=MEANINGS,

@@ -14,7 +14,7 @@ from htsnet_jax.results.report.page import ranked
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.snapshots import SNAPSHOT_SIDE, Snapshot
 from htsnet_jax.video.input_spec import InputSpec
-from htsnet_jax.video.resample import crop_box
+from htsnet_jax.video.working_frames import crop_box
 
 _WARM, _HOT = np.array([255, 200, 0]), np.array([255, 30, 0])
 _OPACITY = 0.55

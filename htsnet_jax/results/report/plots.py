@@ -1,5 +1,6 @@
 """Lays out the report's charts, in SVG coordinates from 0 to 100 with y down."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ from jaxtyping import Bool, Float
 from sklearn import metrics
 
 from htsnet_jax.ranges import true_ranges
+from htsnet_jax.video.faults import Fault
 
 _POINTS = 300
 _BANDS = 500
@@ -18,6 +20,7 @@ class Timeline:
     truth: list[tuple[float, float]]
     """The left edge and width of each labelled range."""
     threshold: float | None
+    faults: list[tuple[float, float]]
 
 
 def polyline(x: Float[np.ndarray, " n"], y: Float[np.ndarray, " n"]) -> str:
@@ -30,19 +33,27 @@ def timeline(
     truth: Bool[np.ndarray, " n"] | None,
     threshold: float | None,
     limits: tuple[float, float],
+    faults: Sequence[Fault] = (),
 ) -> Timeline:
     """The score over time. A long video is thinned to local extremes, so no peak is lost."""
     x, (low, high) = (clock - clock[0]) / (np.ptp(clock) or 1), limits
     stretches = np.array_split(np.arange(len(scores)), min(len(scores), _POINTS // 2))
     extremes = [part[pick(scores[part])] for part in stretches for pick in (np.argmin, np.argmax)]
     kept = np.unique([0, *extremes, len(scores) - 1])
-    bands = np.zeros(_BANDS + 1, bool)
-    for start, stop in true_ranges(truth) if truth is not None else ():
-        bands[round(x[start] * _BANDS) : round(x[stop - 1] * _BANDS) + 1] = True
+
+    def bands(ranges: Iterable[Sequence[int]]) -> list[tuple[float, float]]:
+        covered = np.zeros(_BANDS + 1, bool)
+        for start, stop in ranges:
+            covered[round(x[start] * _BANDS) : round(x[stop - 1] * _BANDS) + 1] = True
+        return [
+            (a * 100 / _BANDS, (b - a) * 100 / _BANDS) for a, b in true_ranges(covered).tolist()
+        ]
+
     return Timeline(
         polyline(x[kept], (scores[kept] - low) / (high - low)),
-        [(a * 100 / _BANDS, (b - a) * 100 / _BANDS) for a, b in true_ranges(bands).tolist()],
+        bands([] if truth is None else true_ranges(truth).tolist()),
         None if threshold is None else round(100 - 100 * (threshold - low) / (high - low), 2),
+        bands((fault.start_frame - 1, fault.end_frame) for fault in faults),
     )
 
 

@@ -61,10 +61,10 @@ class AppearancePhase(Phase):
 
         def loss(variables: Variables) -> tuple[Losses, None]:
             params = {"params": variables["params"]["appearance"]}
-            heat: Any = cue.apply(
+            found: Any = cue.apply(
                 params, made.pixels[:, None], memory["stills"], hidden, (made.past, made.accepted)
             )
-            return {"appearance": cell_loss(heat, made.positive, made.negative)}, None
+            return {"appearance": cell_loss(found[0], made.positive, made.negative)}, None
 
         state, losses, _ = apply_gradients(state, schedule.optimiser(config), loss, ("appearance",))
         return state, losses

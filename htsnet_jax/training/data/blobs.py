@@ -11,7 +11,7 @@ from htsnet_jax.config import CELL, Config
 from htsnet_jax.errors import UserError
 from htsnet_jax.model.motion.flow import gradient_products, lucas_kanade
 from htsnet_jax.training.data.directions import one_way_cells
-from htsnet_jax.video.resample import Size
+from htsnet_jax.video.working_frames import Size
 
 SAMPLE, Y, X, HALF_HEIGHT, HALF_WIDTH, WHOLE, DOWN, RIGHT = range(BLOB_COLUMNS := 8)
 """Columns of a table of blobs. WHOLE is 0 for a point in a blob too large to be cut out, and DOWN

@@ -1,7 +1,7 @@
 """Decodes each training video once, into a cache on disk.
 
 An entry is a folder named by a hash of the video's content and of how it was read, so a changed
-file gets a new entry and a moved one keeps its own. It is renamed into place when complete.
+file gets a new entry and a moved one keeps its own. A damaged entry is written again.
 
 samples.bin  the sampled frames and then their backgrounds; or the rows of features
 index.npz    the samples' times, which of them are valid, and the table of moving blobs
@@ -15,20 +15,20 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from filelock import FileLock
 from jaxtyping import Bool, Float, Float32, Int, Shaped
 
 from htsnet_jax.config import Config, Machine
 from htsnet_jax.console import progress_bar
-from htsnet_jax.errors import UserError
-from htsnet_jax.files import atomic_folder, hash_json
+from htsnet_jax.errors import UserError, collecting, raise_all
+from htsnet_jax.files import cached_folder, hash_json
 from htsnet_jax.system import cache_folder, usable_cores
 from htsnet_jax.training.data import blobs
-from htsnet_jax.video.resample import FrameSampler, Size
+from htsnet_jax.video.resample import FrameSampler
 from htsnet_jax.video.segments import Segment
 from htsnet_jax.video.sources import Source
+from htsnet_jax.video.working_frames import Size
 
-_VERSION = 4
+_VERSION = 7
 _SAMPLES, _INDEX = "samples.bin", "index.npz"
 BACKGROUND_SAMPLES = 100
 """Sampled frames that share a background. A video's last group may be half as long again."""
@@ -140,23 +140,28 @@ def open_entries(entries: Sequence[Entry], machine: Machine) -> list[CachedVideo
     cache = cache_folder(machine)
 
     def open_entry(entry: Entry) -> CachedVideo:
-        digests = [source.digest() for source in entry.sources]
+        digests = [source.timed_digest() for source in entry.sources]
         folder = cache / hash_json([_VERSION, digests, entry.method])[:32]
-        with FileLock(folder.with_suffix(".lock")):
-            if not (folder / _INDEX).exists():
-                with atomic_folder(folder) as new, (new / _SAMPLES).open("w+b") as file:
-                    np.savez(new / _INDEX, **entry.write(file))
+
+        def write(new: Path) -> None:
+            with (new / _SAMPLES).open("w+b") as file:
+                np.savez(new / _INDEX, **entry.write(file))
+
+        cached_folder(folder, write)
         with np.load(folder / _INDEX) as index:
             return entry.open(folder / _SAMPLES, dict(index))
 
+    errors: list[str] = []
     videos, pool = [], ThreadPoolExecutor(min(_MAX_WORKERS, usable_cores()))
     try:
         with progress_bar("Reading", len(entries)) as update:
-            for video in pool.map(open_entry, entries):
-                videos.append(video)
+            for future in [pool.submit(open_entry, entry) for entry in entries]:
+                with collecting(errors):
+                    videos.append(future.result())
                 update(advance=1)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+    raise_all(errors)
     return videos
 
 
@@ -182,7 +187,7 @@ def _write_frames(sampler: FrameSampler, file: BinaryIO) -> dict[str, Any]:
         # An invalid sample repeats the last picture, which keeps it from looking like motion.
         pixels = pixels if sample.pixels is None else sample.pixels
         times.append(sample.time_s)
-        valid.append(sample.pixels is not None)
+        valid.append(sample.trainable)
         file.write(pixels.tobytes())
     count = len(valid)
     starts = range(0, max(1, count - BACKGROUND_SAMPLES // 2), BACKGROUND_SAMPLES)

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from htsnet_jax.config import CELL
-from htsnet_jax.video.resample import Size
+from htsnet_jax.video.working_frames import Size
 
 _PERIOD_S = 10
 """Blobs within one such period are mostly the same objects, so periods count as the evidence."""

@@ -6,7 +6,7 @@ video, with an invalid sample between the excerpts. Held-out stretches are sampl
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any, BinaryIO
@@ -19,9 +19,10 @@ from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.training.data.cache import BACKGROUND_SAMPLES, Entry, frames_entry, index_frames
 from htsnet_jax.training.data.variety import VariedSample
-from htsnet_jax.video.decode import estimated_duration
-from htsnet_jax.video.resample import FrameSampler, SampledFrame, Size
+from htsnet_jax.video.decode import duration
+from htsnet_jax.video.resample import FrameSampler, SampledFrame
 from htsnet_jax.video.sources import Source
+from htsnet_jax.video.working_frames import Size
 
 _GROUPS = 6
 _SLOT = BACKGROUND_SAMPLES + 1
@@ -45,7 +46,7 @@ def sampled_entries(sources: Sequence[Source], config: Config, size: Size) -> li
     """The cache entries for these normal videos, or None if they are short enough to keep whole."""
     if (budget := config.training.max_footage_mb) is None:
         return None
-    seconds = np.array([estimated_duration(source) for source in sources])
+    seconds = np.array([duration(source) for source in sources])
     excerpts = seconds / config.footage.gap_s / BACKGROUND_SAMPLES
     slots = budget * 2**20 / ((_SLOT + 1) * size[0] * size[1])
     if excerpts.sum() <= slots:
@@ -85,7 +86,7 @@ def _write(group: _Group, config: Config, size: Size, file: BinaryIO) -> dict[st
         held, start = number % group.period >= group.period - held_excerpts, sum(seconds.values())
         frames = [sample.pixels for sample in excerpt if sample.pixels is not None]
         seconds[held] += len(frames) * gap_s
-        if len(frames) < 2 * config.footage.frames:
+        if sum(sample.trainable for sample in excerpt) < 2 * config.footage.frames:
             continue
         if (slot := samples[held].offer(_describe(frames))) is None:
             continue
@@ -95,7 +96,7 @@ def _write(group: _Group, config: Config, size: Size, file: BinaryIO) -> dict[st
         for i in range(_SLOT):
             # An invalid sample repeats the last picture, which keeps it from looking like motion.
             if i < len(excerpt) and (new := excerpt[i].pixels) is not None:
-                pixels, valid[i] = new, True
+                pixels, valid[i] = new, excerpt[i].trainable
             file.write(pixels.tobytes())
         kept[place] = start, valid, held
     if not kept:
@@ -115,9 +116,7 @@ def _excerpts(
 ) -> Iterator[list[SampledFrame]]:
     for source in sources:
         # Without their originals, which may be large.
-        samples = (
-            SampledFrame(s.time_s, s.pixels) for s in FrameSampler(source, config.footage, size)
-        )
+        samples = (replace(s, original=None) for s in FrameSampler(source, config.footage, size))
         while excerpt := list(islice(samples, BACKGROUND_SAMPLES)):
             yield excerpt
 

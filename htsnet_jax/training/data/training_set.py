@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 
 from htsnet_jax.config import Config
 from htsnet_jax.datasets.pretrained import Backbone
-from htsnet_jax.errors import UserError
+from htsnet_jax.errors import UserError, collecting, raise_all
 from htsnet_jax.files import hash_json
 from htsnet_jax.model import resnet
 from htsnet_jax.ranges import true_ranges
@@ -29,12 +29,14 @@ from htsnet_jax.training.data.frame_buffer import FrameBuffer
 from htsnet_jax.training.data.holdout import hold_out
 from htsnet_jax.training.data.long_footage import sampled_entries
 from htsnet_jax.training.data.segment_index import SegmentIndex, index_segments
-from htsnet_jax.video.camera import Signatures, distinct_signatures
+from htsnet_jax.video.camera import Signatures, distinct_signatures, feature_scale
+from htsnet_jax.video.decode import duration
 from htsnet_jax.video.features import read_features
 from htsnet_jax.video.input_spec import InputKind, InputSpec
-from htsnet_jax.video.resample import FrameSampler, working_size
+from htsnet_jax.video.resample import FrameSampler
 from htsnet_jax.video.segments import Segment, segments_of
 from htsnet_jax.video.sources import Source, digest_of
+from htsnet_jax.video.working_frames import working_size
 
 _MIN_SIDE = 16
 
@@ -110,7 +112,10 @@ class TrainingSet:
                     yield Part(video, start, stop, clock)
 
     def backgrounds(self) -> Signatures | None:
-        """How the scene looks. Only the CNN is tied to one scene."""
+        """How the scene looks, or how large the features are. A backbone takes any scene."""
+        if self.spec.kind is InputKind.FEATURES:
+            scales = [feature_scale(video.read(0, len(video.valid))) for video in self.videos]
+            return np.array([[min(scales), max(scales)]], np.float32)
         if self.spec.kind is not InputKind.FRAMES:
             return None
         return distinct_signatures(b for video in self.videos for b in video.backgrounds())
@@ -136,12 +141,15 @@ def prepare(
     if all(source.anomalous for source in sources):
         raise UserError("There is no normal training video. Add some.")
 
-    spec = _frame_spec(kind, sources[0], config)
-    entries = _entries(sources, config, spec, backbone)
-    if not hosts.alone():
-        # If the hosts share a cache, each then finds the others' videos done.
-        open_entries(hosts.own_share(entries), config.machine)
-    videos = open_entries(entries, config.machine)
+    try:
+        spec = _frame_spec(kind, sources[0], config)
+        entries = _entries(sources, config, spec, backbone)
+        if not hosts.alone():
+            # If the hosts share a cache, each then finds the others' videos done.
+            open_entries(hosts.own_share(entries), config.machine)
+        videos = open_entries(entries, config.machine)
+    except UserError as error:
+        raise_all(str(error).splitlines() + _unreadable(sources))
     if kind is not InputKind.FRAMES:
         crops, feature_dim = _common_shape(videos)
         spec = replace(spec, crops=crops, feature_dim=feature_dim)
@@ -153,7 +161,10 @@ def prepare(
     seconds = sum(int(flags.sum()) for flags in normal) * period
     data = TrainingSet(spec, buffer, held_out, None, None, seconds, period)
     if not any(data.normal_parts(held_out=True)):
-        raise UserError("The normal videos are too short or broken to set a threshold. Give more.")
+        raise UserError(
+            "The normal videos are too short, slow or broken to set a threshold. Give more. For "
+            "under 2 frames a second, set --footage.gap_s to half the seconds between frames."
+        )
     return replace(
         data,
         blobs=blobs.index_blobs(_blobs_in(buffer, normal), spec.size, config)
@@ -161,6 +172,16 @@ def prepare(
         else None,
         segments=index_segments(buffer, usable) if weak else None,
     )
+
+
+def _unreadable(sources: Sequence[Source]) -> list[str]:
+    """What is wrong with each video, as far as that shows without decoding."""
+    errors: list[str] = []
+    for source in sources:
+        with collecting(errors):
+            if not source.is_features:
+                duration(source)
+    return errors
 
 
 def _frame_spec(kind: InputKind, first: Source, config: Config) -> InputSpec:
@@ -206,12 +227,14 @@ def _rows_of_file(source: Source) -> Iterator[Segment]:
 def _common_shape(videos: Sequence[CachedVideo]) -> tuple[int, int]:
     shapes = [video.shape for video in videos]
     usual = max(set(shapes), key=shapes.count)
-    for video in videos:
-        if video.shape != usual:
-            raise UserError(
-                f"{video.source.path} has {video.shape[0]} crops of width {video.shape[1]}, but "
-                f"the others have {usual[0]} of width {usual[1]}. Extract them all in the same way."
-            )
+    raise_all(
+        [
+            f"{video.source.path} has {video.shape[0]} crops of width {video.shape[1]}, but the "
+            f"others have {usual[0]} of width {usual[1]}. Extract them all in the same way."
+            for video in videos
+            if video.shape != usual
+        ]
+    )
     return usual
 
 

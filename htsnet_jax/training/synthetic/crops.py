@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, UInt8
 
-from htsnet_jax.config import CELL
+from htsnet_jax.config import CELL, Training
 from htsnet_jax.model.motion.flow import average_pool
 from htsnet_jax.training.data.blobs import MIN_CHANGE
 from htsnet_jax.training.synthetic import imaging
 from htsnet_jax.training.synthetic.imaging import ShapeDraws, log_uniform
 from htsnet_jax.training.synthetic.sampling import CropPlan, Patches
+from htsnet_jax.training.synthetic.weather import disturb
 
 _MIN_SPEED = 0.08
 """A blob whose speed is raised starts from at least this many of its half-heights a frame."""
@@ -47,17 +48,18 @@ class _Draws(NamedTuple):
 
 
 def synthesise(
-    key: Array, plan: CropPlan, patches: UInt8[Array, "n patches side side"], occluded: float = 0.0
+    key: Array, plan: CropPlan, patches: UInt8[Array, "n patches side side"], settings: Training
 ) -> Crop:
-    """`occluded` is the share of crops that get a motionless box in front."""
     own, for_shape = len(_Draws._fields), len(ShapeDraws._fields)
     # One number is spare. Dropping it would change the crops of runs that are resumed.
     uniform = jax.random.uniform(key, (len(patches), own + for_shape + 1)).T
     draws, shape_draws = _Draws(*uniform[:own]), ShapeDraws(*uniform[own:-1])
     crops = jax.vmap(_crop)(draws, shape_draws, plan, patches)
-    if occluded:
-        crops = _occlude(jax.random.fold_in(key, 2), crops, occluded)
+    if settings.occluded:
+        crops = _occlude(jax.random.fold_in(key, 2), crops, settings.occluded)
     pixels = imaging.vary_light_and_noise(jax.random.fold_in(key, 1), crops.pixels)
+    if settings.disturbed or settings.low_rate:
+        pixels = disturb(jax.random.fold_in(key, 3), pixels, settings)
     return crops._replace(pixels=pixels)
 
 

@@ -115,12 +115,16 @@ def vary_light_and_noise(
     key: Array, pixels: Float[Array, "n frames side side"]
 ) -> Float[Array, "n frames side side"]:
     """Gives each crop its own contrast, brightness and sensor noise."""
-    (light_key, noise_key), (*rest, side) = jax.random.split(key), pixels.shape
+    light_key, noise_key = jax.random.split(key)
     gain, offset, level = jax.random.uniform(light_key, (3, len(pixels), 1, 1, 1), minval=-1)
-    # One random word serves four pixels.
-    noise = jax.random.bits(noise_key, (*rest, side // 4)).view(jnp.uint8) - _BYTE_MEAN
-    noise *= _MAX_NOISE / _BYTE_DEVIATION * abs(level)
+    noise = unit_noise(noise_key, pixels.shape) * (_MAX_NOISE * abs(level))
     return (pixels - 128) * jnp.exp(gain * _MAX_LOG_GAIN) + 128 + offset * _MAX_OFFSET + noise
+
+
+def unit_noise(key: Array, shape: tuple[int, ...]) -> Array:
+    """Uniform noise with a deviation of 1. One random word serves four pixels."""
+    words = jax.random.bits(key, (*shape[:-1], shape[-1] // 4))
+    return (words.view(jnp.uint8) - _BYTE_MEAN) / _BYTE_DEVIATION
 
 
 def ellipse(

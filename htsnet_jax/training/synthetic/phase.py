@@ -71,9 +71,8 @@ def make_crops(setup: Setup, step_key: Array, patches: Batch) -> tuple[Crop, Pos
     keys, (plan, pixels) = split_into(StepKeys, step_key), patches
     plan, pixels = setup.devices.split((plan, pixels))
     positions = positions_of(plan.scene_corner, pixels.shape[2:], setup.data.spec.size)
-    return setup.devices.split(
-        synthesise(keys.synthesis, plan, pixels, setup.config.training.occluded)
-    ), positions
+    crops = synthesise(keys.synthesis, plan, pixels, setup.config.training)
+    return setup.devices.split(crops), positions
 
 
 def _freeze_pixels(variables: Variables) -> Variables:

@@ -19,7 +19,7 @@ from htsnet_jax.training.data.frame_buffer import FrameBuffer
 from htsnet_jax.training.schedule import StepKeys, split_into
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.synthetic.augmentations import Augmentation, augmentation_cycle
-from htsnet_jax.video.resample import Size
+from htsnet_jax.video.working_frames import Size
 
 _MIN_SPEED_UP, _MAX_SPEED_UP = 2, 4
 _WRONG_WAY = 0.4

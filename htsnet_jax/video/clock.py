@@ -1,0 +1,82 @@
+"""Repairs impossible timestamps, and finds the gaps in a recording."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from htsnet_jax.ranges import true_ranges
+
+_MIN_STEP_S = 1 / 400
+"""No camera's frames are closer together than this."""
+_BURST_STEP_S = 1 / 70
+"""Frames closer than this are a burst, if the video's mean rate is under a third of theirs."""
+_JUMP_BACK_S = 0.5
+_MIN_GAP_S, _MAX_SLOW_STEP_S = 2.0, 20.0
+_GAP_PERIODS = 5
+"""A step between frames counts towards a video's length for at most this many usual steps."""
+_SLOWING = 3
+"""A step is a pause, and not a slower rate, if it is over this many times the step before."""
+
+
+class Repair(NamedTuple):
+    times: Float[np.ndarray, " frames"]
+    """In seconds from the first frame."""
+    crowded: Int[np.ndarray, "ranges 2"]
+    """The frames that came impossibly soon after the one before."""
+
+
+def jumps_back(stamps: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """What to add to each stamp, so that a clock that was set back goes on from where it was."""
+    steps = np.diff(stamps, prepend=stamps[0])
+    usual = np.median(steps[steps > 0]) if (steps > 0).any() else 0.0
+    return np.cumsum(np.where(steps < -_JUMP_BACK_S, usual - steps, 0))
+
+
+def spread(stamps: Float[np.ndarray, " frames"]) -> Repair | None:
+    """Spreads crowded frames out at the video's usual rate. None if it has no possible rate.
+
+    They take the time from a pause beside them. Where there is none, the video gets longer.
+    """
+    steps = np.diff(stamps)
+    mean = steps.clip(max=_MIN_GAP_S).sum() / max(1, len(steps))
+    crowded = steps < np.clip(mean / 3, _MIN_STEP_S, _BURST_STEP_S)
+    if not crowded.any():
+        return Repair(stamps - stamps[0], np.zeros((0, 2), int))
+    regular = steps[np.convolve(crowded, np.ones(3))[1:-1] == 0]
+    owed, ranges = 0.0, true_ranges(crowded)
+    if len(regular) < 3:  # There are only bursts, so the rate shows from one to the next.
+        starts = ranges[:, 0]
+        regular = np.diff(stamps[starts]) / np.diff(starts) if len(starts) > 1 else np.array([mean])
+    if (period := np.median(regular)) < _MIN_STEP_S:
+        return None
+    for start, stop in ranges.tolist():
+        owed += (period - steps[start:stop]).sum()
+        steps[start:stop] = period
+        for pause in (i for i in (start - 1, stop) if 0 <= i < len(steps)):
+            taken = max(0.0, min(owed, steps[pause] - period))
+            steps[pause] -= taken
+            owed -= taken
+    return Repair(np.append(0, np.cumsum(steps)), ranges + 1)
+
+
+def is_pause(step_s: np.ndarray | float, before_s: np.ndarray | float) -> Bool[np.ndarray, "*n"]:
+    """Whether a long step between frames is a pause in the recording, or just its slow rate."""
+    return np.greater(step_s, np.minimum(_SLOWING * before_s, _MAX_SLOW_STEP_S))
+
+
+def recorded_seconds(times: Float[np.ndarray, " frames"]) -> float:
+    """A video's length, without any gaps in the recording."""
+    if not len(steps := np.diff(times)):
+        return 0.0
+    return float(np.minimum(steps, _GAP_PERIODS * np.median(steps)).mean() * len(times))
+
+
+def unbroken_ranges(
+    times: Float[np.ndarray, " frames"], readable: Bool[np.ndarray, " frames"]
+) -> Int[np.ndarray, "ranges 2"]:
+    """The ranges of frames between the gaps, in which there is no picture for over 2 s."""
+    index = np.flatnonzero(readable)
+    steps = np.diff(times[index])
+    gaps = np.flatnonzero((steps > _MIN_GAP_S) & is_pause(steps, np.append(np.inf, steps)[:-1]))
+    return np.column_stack([index[np.append(0, gaps + 1)], index[np.append(gaps, -1)] + 1])

@@ -1,0 +1,180 @@
+"""Finds a video file's frames and their times from its packets, without decoding them.
+
+Video files go through PyAV: imageio ignores rotation, misreports a variable frame rate and
+returns frames that a truncated file does not hold.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from htsnet_jax.errors import UserError
+from htsnet_jax.video import clock
+from htsnet_jax.video.decode.frame import refuse_huge
+from htsnet_jax.video.sources import Source
+
+_NO_TIMESTAMPS = 0x80
+"""FFmpeg's flag for a raw stream. It invents 25 frames a second for one that states no rate."""
+_SLACK_S = 0.25
+"""In an intact file, the stated length and the last packet's end can differ by this much."""
+_UNKNOWN_SIZE = 2**31 - 9
+"""A recorder that cannot go back to finish its header leaves a size of 0, or this or more."""
+_SMALL_PACKET = 1024
+_NAMED_RANGES = 5
+_SAME_RATE = 0.05
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A file's frames, going by its packets."""
+
+    times: Float[np.ndarray, " frames"]
+    """In the order in which they are shown."""
+    positions: Int[np.ndarray, " frames"] | None
+    """Each packet's index in `times`. None if the timestamps do not tell."""
+    warnings: list[str]
+
+
+def open_container(path: Path) -> Any:
+    import av
+
+    try:
+        # A playlist under a video's name must not make FFmpeg fetch what it lists.
+        options = {"protocol_whitelist": "file"}
+        # Before version 19, PyAV fails on a title that is not UTF-8 unless told otherwise.
+        tags: Any = {"metadata_errors": "replace"} if int(av.__version__[:2]) < 19 else {}
+        container = av.open(str(path.resolve()), "r", options=options, **tags)
+    except av.FFmpegError as error:
+        empty = path.exists() and not path.stat().st_size
+        cause = "is empty" if empty else f"is truncated or not a video ({error.strerror})"
+        raise UserError(f"{path} {cause}. Copy it again.") from None
+    kind, streams = container.format.name, container.streams.video
+    still = kind in ("tty", "image2") or "_pipe" in kind
+    # FFmpeg takes a stream of JPEG pictures for a single one.
+    still &= path.suffix.lower() not in (".mjpeg", ".mjpg")
+    if not streams or not streams[0].codec_context or still:
+        container.close()
+        raise UserError(f"{path} holds no video. Give a video file or a folder of frames.")
+    return container
+
+
+def holds_picture(packet: Any) -> bool:
+    """False for a packet that is empty, edited out, or holds only a recorder's notes."""
+    if not packet.size or packet.is_discard:
+        return False
+    if packet.size > _SMALL_PACKET or (codec := packet.stream.name) not in ("h264", "hevc"):
+        return True
+    headers = _nal_headers(bytes(packet))
+    return not headers or any(h & 31 <= 5 if codec == "h264" else h >> 1 < 32 for h in headers)
+
+
+def _nal_headers(data: bytes) -> list[int]:
+    """The first byte of each unit. Units follow their length, or a start code."""
+    start, headers = 0, []
+    while start + 4 < len(data):
+        headers.append(data[start + 4])
+        start += 4 + int.from_bytes(data[start : start + 4])
+    if start == len(data):
+        return headers
+    return [unit[0] for unit in data.split(b"\0\0\1")[1:] if unit]
+
+
+def scan(source: Source) -> Timeline:
+    """Refuses a file that is truncated, or whose clock is absent or beyond repair."""
+    import av
+
+    path, shown, decoded, end_s, cut = source.path, [], [], 0.0, False
+    with open_container(path) as container:
+        stream = container.streams.video[0]
+        refuse_huge(path, stream.codec_context.height, stream.codec_context.width)
+        units = {s.index: float(s.time_base or 0) for s in container.streams}
+        try:
+            for packet in container.demux():
+                if not packet.size:
+                    continue
+                cut, index = packet.is_corrupt, packet.stream_index
+                stamp = packet.pts or packet.dts or 0
+                end_s = max(end_s, (stamp + (packet.duration or 0)) * units[index])
+                if index == stream.index and holds_picture(packet):
+                    shown.append(packet.pts)
+                    decoded.append(packet.dts)
+        except av.FFmpegError as error:
+            raise UserError(f"{path} cannot be read to its end ({error.strerror}).") from None
+        if cut or not shown or _ends_early(path, container, len(shown), end_s):
+            raise UserError(
+                f"{path} is truncated: it breaks off after {len(shown)} frames. "
+                "Copy or export it again."
+            )
+        stamps = np.array([shown, decoded], float) * units[stream.index]
+        return _timeline(source, container, *stamps)
+
+
+def _ends_early(path: Path, container: Any, count: int, end_s: float) -> bool:
+    """Whether the header promises more than the file holds. Its frame count alone may be wrong."""
+    stream = container.streams.video[0]
+    if container.format.name == "avi":
+        with path.open("rb") as file:
+            stated = int.from_bytes(file.read(8)[4:], "little")
+        return path.stat().st_size < stated < _UNKNOWN_SIZE
+    if not container.duration or container.format.flags & _NO_TIMESTAMPS or count == stream.frames:
+        return False
+    # The last frame may be shown for long, and some containers do not say for how long.
+    period = 1 / float(stream.average_rate or stream.guessed_rate or 1)
+    return bool(end_s < container.duration / 1e6 - _SLACK_S - period)
+
+
+def _timeline(
+    source: Source, container: Any, shown: Float[np.ndarray, " n"], decoded: Float[np.ndarray, " n"]
+) -> Timeline:
+    codec, count, warnings = container.streams.video[0].codec_context, len(shown), []
+    kind = container.format.name
+    raw = container.format.flags & _NO_TIMESTAMPS or kind in ("jpeg_pipe", "mpjpeg")
+    # AVI stores only the packets' order, so reordered frames are shown in their packets' slots.
+    exact = not raw and kind != "avi" and not np.isnan(shown).any()
+    stamps = shown if exact else decoded
+    if raw or np.isnan(stamps).all():
+        rate = source.fps or (codec.name != "mjpeg" and codec.framerate)
+        if not rate:
+            raise UserError(f"{source.path} states no frame rate. Give it with --fps.")
+        stamps = np.arange(count) / float(rate)
+    else:
+        stamps = _filled(stamps)
+        offsets = clock.jumps_back(stamps if np.isnan(decoded).all() else _filled(decoded))
+        stamps = stamps + offsets
+        if offsets.any():
+            first = np.flatnonzero(offsets)[0] + 1
+            warnings.append(f"its clock jumps back at frame {first}, so it is read as running on.")
+    order = np.argsort(stamps, kind="stable")
+    repair = clock.spread(stamps[order])
+    positions = np.argsort(order) if exact and repair and not len(repair.crowded) else None
+    if source.fps:
+        times, warnings = np.arange(count) / source.fps, []
+        if repair and not np.isclose(repair.times[-1], times[-1], _SAME_RATE):
+            own = (count - 1) / repair.times[-1]
+            warnings = [f"its clock gives {own:.3g} frames a second; --fps replaces that."]
+        return Timeline(times, positions, warnings)
+    if repair is None:
+        raise UserError(
+            f"{source.path} has an impossible clock: its {count} frames lie within "
+            f"{np.ptp(stamps):.3g} s. Give the true frame rate with --fps."
+        )
+    if len(repair.crowded):
+        named = ", ".join(f"{start + 1}-{stop}" for start, stop in repair.crowded[:_NAMED_RANGES])
+        more = " and others" * (len(repair.crowded) > _NAMED_RANGES)
+        warnings.append(
+            f"the timestamps of frames {named}{more} are impossibly close, so those frames are "
+            "spaced at the video's usual rate. If that is wrong, give --fps."
+        )
+    return Timeline(repair.times, positions, warnings)
+
+
+def _filled(stamps: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """Continues the clock through the packets that have no stamp."""
+    known = np.flatnonzero(~np.isnan(stamps))
+    period = np.median(np.diff(stamps[known]) / np.diff(known)) if len(known) > 1 else 0.0
+    steady = np.arange(len(stamps)) * period
+    between = steady + np.interp(np.arange(len(stamps)), known, (stamps - steady)[known])
+    return np.where(np.isnan(stamps), between, stamps)

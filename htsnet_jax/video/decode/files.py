@@ -1,0 +1,115 @@
+"""Decodes a video file. A frame that the decoder drops keeps its place, as a broken one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from htsnet_jax.console import log
+from htsnet_jax.errors import UserError
+from htsnet_jax.video.decode.containers import Timeline, holds_picture, open_container, scan
+from htsnet_jax.video.decode.frame import GLANCE_ROWS, Frame, LazyPicture, Picture
+from htsnet_jax.video.sources import Source
+
+_LUMA_FIRST = {"gray", "nv12", *(f"yuv{j}4{n}p" for j in ("", "j") for n in (20, 22, 44))}
+"""Pixel formats whose first plane is the grey picture, in 8 bits."""
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    frame: Any
+    stored_aspect: float
+    matrix: tuple[int, int, int, int]
+    """The signs of the display matrix's a, b, c and d, which show (x, y) at (ax + cy, bx + dy)."""
+
+    @property
+    def pixel_aspect(self) -> float:
+        return self.stored_aspect if self.matrix[0] else 1 / self.stored_aspect
+
+    def pixels(self, colour: bool) -> Picture:
+        return self._upright(self.frame.to_ndarray(format="rgb24" if colour else "gray"))
+
+    def thumbnail(self, max_side: int) -> Picture:
+        sides = self.frame.width * self.stored_aspect, self.frame.height
+        width, height = (max(1, round(side * min(1, max_side / max(sides)))) for side in sides)
+        return self._upright(self.frame.to_ndarray(width=width, height=height, format="rgb24"))
+
+    def glance(self) -> Picture:
+        frame, step = self.frame, max(1, self.frame.height // GLANCE_ROWS)
+        if frame.format.name not in _LUMA_FIRST:
+            return self.pixels(False)[::step, ::step]
+        plane = frame.planes[0]
+        rows = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)
+        return self._upright(rows[: frame.height : step, : frame.width : step])
+
+    def _upright(self, pixels: Picture) -> Picture:
+        a, b, c, d = self.matrix
+        return pixels[::d, ::a] if a else pixels.swapaxes(0, 1)[::b, ::c]
+
+
+def file_frames(source: Source, quiet: bool) -> Iterator[Frame]:
+    timeline = scan(source)
+    for warning in [] if quiet else timeline.warnings:
+        log.warning(f"{source.path}: {warning}")
+    for number, (position, picture, fault) in enumerate(_in_place(source, timeline)):
+        time_s = number / source.fps if source.fps else float(timeline.times[position])
+        yield Frame(time_s, position / len(timeline.times), picture, fault)
+
+
+def _in_place(source: Source, timeline: Timeline) -> Iterator[tuple[int, LazyPicture | None, str]]:
+    """Each frame's position in the timeline, its picture, and its fault."""
+    failed: set[int] = set()
+    position, count, matrix = 0, len(timeline.times), None
+    with open_container(source.path) as container:
+        stream = container.streams.video[0]
+        codec, aspect = stream.codec_context, float(stream.sample_aspect_ratio or 1)
+        known = timeline.positions if codec.has_b_frames else None
+
+        def dropped(stop: int) -> Iterator[tuple[int, None, str]]:
+            # A lone packet that gives no frame and no error is a second field, or is never shown.
+            if stop != position + 1 or not position or failed or codec.name == "hevc":
+                yield from ((i, None, "it cannot be decoded") for i in range(position, stop))
+            if stop > position:
+                failed.clear()
+
+        for frame in _decode(source, container, failed):
+            packet = position if frame.pts is None else frame.pts
+            if known is not None and packet < count:
+                own = int(known[packet])
+            else:
+                own = packet if frame.key_frame or not codec.has_b_frames else position
+            yield from dropped(min(own, count))
+            if (position := max(position, own) + 1) > count:
+                return
+            matrix = matrix or _display_matrix(frame)
+            if frame.is_corrupt:
+                yield position - 1, None, "it is damaged"
+            else:
+                yield position - 1, _Decoded(frame, aspect, matrix), ""
+        yield from dropped(count)
+
+
+def _decode(source: Source, container: Any, failed: set[int]) -> Iterator[Any]:
+    """Frames whose `pts` is their packet's number. The packets that fail are added to `failed`."""
+    import av
+
+    number = 0
+    for packet in container.demux(container.streams.video[0]):
+        if counts := holds_picture(packet):
+            packet.pts, number = number, number + 1
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:
+            failed.update([number - 1] * counts)
+        except av.FFmpegError as error:
+            raise UserError(f"{source.path} cannot be decoded ({error.strerror}).") from None
+
+
+def _display_matrix(frame: Any) -> tuple[int, int, int, int]:
+    """The nearest quarter turn, with or without a mirror."""
+    if (data := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return 1, 0, 0, 1
+    a, b, _, c, d = np.frombuffer(data, np.int32)[:5].tolist()
+    a, b, c, d = np.sign([a, 0, 0, d] if abs(a) >= abs(b) else [0, b, c, 0]).tolist()
+    return (a, b, c, d) if a * d - b * c else (1, 0, 0, 1)

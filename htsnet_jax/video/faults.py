@@ -1,0 +1,132 @@
+"""Finds the stretches of a video whose scores say little: frozen, dark, or not examined."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+
+from htsnet_jax.ranges import true_ranges
+
+KINDS = NOT_EXAMINED, FROZEN, DARK = ("not_examined", "frozen", "dark")
+MEANINGS = {
+    NOT_EXAMINED: "motion was not examined",
+    FROZEN: "the picture was frozen",
+    DARK: "the picture was dark or blank",
+}
+
+Period = tuple[float, float]
+"""A start and an end in seconds, both included."""
+
+_MIN_DARK_S, _MIN_FROZEN_S = 1.0, 4.0
+_BLACK, _BLANK = 16, 3
+"""In a dark picture, 99% of the pixels are below the first, or all but 2% lie within the second."""
+_HISTORY = 6
+_STOPPED = 0.04
+"""A freeze cuts the mean squared change between pictures to this share, at once."""
+_RESUMED = 0.8
+"""It ends with at least this share of the largest change before it. A pause in motion does not."""
+_MIN_CHANGE, _MAX_DRIFT = 0.5, 4.0
+"""As mean squares: the least change before a freeze, and the most that a codec adds during one."""
+_STRONG = 24
+_MIN_MOVER = 0.001
+"""As a share of the pixels."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Frames count from 1, and both ends are included."""
+
+    video: str
+    start_frame: int
+    end_frame: int
+    start_s: float
+    end_s: float
+    kind: str
+
+
+class PictureCheck:
+    """Collects the periods in which a video's pictures are dark or frozen.
+
+    A quiet scene may give identical pictures too. So a picture is frozen only if it stops at once,
+    with its sensor noise or with something in mid-motion, and if it ends with a jump.
+    """
+
+    def __init__(self) -> None:
+        self.dark: list[Period] = []
+        self.frozen: list[Period] = []
+        self._recent: deque[tuple[float, np.ndarray, float]] = deque(maxlen=_HISTORY)
+        """Times, pixels, and their mean squared change from the picture before."""
+        self._dark_since: float | None = None
+        self._freeze: tuple[float, np.ndarray, list[float]] | None = None
+        """The time, the pixels, and the mean squared changes before it."""
+
+    def push(self, time_s: float, pixels: UInt8[np.ndarray, " n"]) -> None:
+        x = pixels.astype(np.float32)
+        low, high = np.bincount(pixels).cumsum().searchsorted([0.01 * len(x), 0.99 * len(x)])
+        if not (dark := high < _BLACK or high - low < _BLANK):
+            self._end_dark()
+        elif self._dark_since is None:
+            self._dark_since = time_s
+        change = _mean_square(x - self._recent[-1][1]) if self._recent else 0.0
+        if self._freeze:
+            _, held, before = self._freeze
+            if _mean_square(x - held) > min(min(before) / 2, _MAX_DRIFT):
+                self._end_freeze(confirmed=change >= _RESUMED * max(before))
+        elif not dark and (before := self._stopped_from(change)):
+            self._freeze = *self._recent[-1][:2], before
+        self._recent.append((time_s, x, change))
+
+    def flush(self) -> None:
+        self._end_dark()
+        self._end_freeze(confirmed=True)
+
+    def _stopped_from(self, change: float) -> list[float]:
+        """The changes between the last pictures, if they have stopped at once. Otherwise none."""
+        # The last change may be a partial one.
+        before = [step for _, _, step in self._recent][1:-1]
+        if len(self._recent) < _HISTORY or min(before) < max(_MIN_CHANGE, change / _STOPPED):
+            return []
+        *earlier, held = (pixels for _, pixels, _ in self._recent)
+        noisy = np.median(abs(np.diff(earlier, axis=0)), axis=1).min() >= 1
+        # Something that has left the picture covers no new pixels.
+        covered = (abs(np.array(earlier[:-1]) - held).min(axis=0) > _STRONG).mean()
+        return before if noisy or covered > _MIN_MOVER else []
+
+    def _end_dark(self) -> None:
+        if self._dark_since is not None and self._recent[-1][0] - self._dark_since >= _MIN_DARK_S:
+            self.dark.append((self._dark_since, self._recent[-1][0]))
+        self._dark_since = None
+
+    def _end_freeze(self, confirmed: bool) -> None:
+        if self._freeze and confirmed and self._recent[-1][0] - self._freeze[0] >= _MIN_FROZEN_S:
+            self.frozen.append((self._freeze[0], self._recent[-1][0]))
+        self._freeze = None
+
+
+def frames_in(
+    times: Float[np.ndarray, " frames"], periods: Iterable[Period], slack_s: float = 0.0
+) -> Bool[np.ndarray, " frames"]:
+    """Marks the frames in the periods, and up to `slack_s` after them."""
+    edges = np.array(list(periods)).reshape(-1, 2) + np.array([-1e-6, slack_s + 1e-6])
+    starts, stops = (
+        np.bincount(index, minlength=len(times) + 1) for index in np.searchsorted(times, edges.T)
+    )
+    return np.cumsum(starts - stops)[:-1] > 0
+
+
+def faults_of(
+    video: str, times: Float[np.ndarray, " frames"], flags: dict[str, Bool[np.ndarray, " frames"]]
+) -> list[Fault]:
+    """A fault for each range of flagged frames, by kind."""
+    faults = [
+        Fault(video, start + 1, stop, float(times[start]), float(times[stop - 1]), kind)
+        for kind, flagged in flags.items()
+        for start, stop in true_ranges(flagged).tolist()
+    ]
+    return sorted(faults, key=lambda fault: fault.start_frame)
+
+
+def _mean_square(x: Float[np.ndarray, " n"]) -> float:
+    return float(x @ x) / len(x)
