@@ -81,7 +81,7 @@ class Footage(_Section):
     stride: int = 2
     """A new segment starts every stride x gap_s seconds."""
     interpolate: bool = True
-    """Skip repeated frames, and cross-fade between the others. False takes the nearest frame."""
+    """Cross-fade between pictures, skipping repeats and darkness. False takes the nearest frame."""
     stabilise: bool = True
     """Brighten dim frames, and take the camera's own shake and flicker out."""
 

@@ -107,9 +107,10 @@ def _partial_in(parent: Path) -> Iterator[Path]:
     """A hidden folder to write into. Its lock tells it from those that killed jobs left behind."""
     parent.mkdir(parents=True, exist_ok=True)
     for old in [path for path in parent.glob(f"{_PARTIAL}*") if path.suffix != _LOCK]:
-        # It is in use, or another user's.
+        # This fails if it is in use, or another user's.
         with suppress(OSError), _claimed(old):
-            old.unlink()
+            if old.is_file():
+                old.unlink()
     with _claimed(parent / (_PARTIAL + uuid.uuid4().hex[:12])) as partial:
         partial.mkdir()
         yield partial

@@ -116,9 +116,9 @@ def test_a_broken_or_missing_frame_keeps_its_place_and_raises_no_alarm(score, tm
     video, events = score(folder, 10)
     assert (len(video.scores), events) == (80, [])
     assert abs(video.scores - whole.scores).max() < 0.1
-    assert caplog.text.count("is broken") == 2
+    assert len(caplog.messages) == 2
     assert "frame 21 is broken (0021.pgm" in caplog.messages[0]
-    assert "frame 51 is broken" in caplog.messages[1]
+    assert "frame 51 is missing" in caplog.messages[1]
     assert [(f.start_frame, f.end_frame) for f in video.faults] == [(21, 21), (51, 51)]
     for number in (2, 3, 4, 5):
         (folder / f"000{number}.pgm").unlink()
@@ -148,6 +148,7 @@ def test_a_broken_frame_in_a_video_file_keeps_its_place(tmp_path, caplog):
         ("a.avi", "mjpeg", {}),
         ("a.mkv", "libx264", {}),
         ("a.webm", "libvpx", {}),
+        ("a.wmv", "wmv2", {}),
     ],
 )
 def test_a_truncated_file_is_refused(tmp_path, name, codec, container, share):

@@ -77,9 +77,10 @@ def test_every_frame_is_examined_or_listed_with_its_number_and_time(tmp_path_fac
         for segment in (s for s in examined if s.time_s + 0.4 <= new[-1]):
             wanted = 20 + 10 * (segment.time_s + 0.2 * np.arange(-2, 3))
             np.testing.assert_allclose(segment.values[:, 8, 4], wanted, atol=1.8)
-    # The first picture may just be a quiet scene, and so may the last.
+    # The first picture may just be a quiet scene, and so may the last, or one that stays for long.
     for start, end in pairwise(new[1:]):
-        assert end - start < 2.1 or listed[(times > start) & (times <= end)].all()
+        assert not 2.1 < end - start < 20 or listed[(times > start) & (times <= end)].all()
+    assert listed[1:][np.diff(times) > 2.1].all()
 
 
 @pytest.mark.parametrize(
@@ -128,6 +129,6 @@ def test_no_event_spans_a_gap_and_the_overlay_survives_it(trained, tmp_path, cap
     (fault,) = read_csv(out / "faults.csv")
     assert list(fault.values()) == ["a", "70", "71", "6.9", "25207.0", "not_examined"]
     assert len(read_samples(out / "a.overlay.mp4")[1].times) == 120
-    assert "Motion was not examined in 2 of 120 frames (25,200.1 s)" in capsys.readouterr().out
+    assert "Motion was not examined in 2 of 120 frames (25,200 s)" in capsys.readouterr().out
     assert "but some footage could not be checked" in Page(out / "report.html").text
     assert 'rect class="fault"' in (out / "report.html").read_text()

@@ -224,13 +224,18 @@ def test_deep_pictures_keep_their_range(tmp_path, white, dtype):
         lambda i: f"{1709668653000 + round(i * 100.3)}",
         lambda i: f"cam1_20270102_{(115956 if i < 40 else 119996) + i // 10}_{i % 10:02}",
         lambda i: f"{1709668653 + i // 10}.{i % 10 * 100 + i // 10:03}",
+        lambda i: f"{(235956 if i < 40 else -4) + i // 10:06}_{i % 10}",
     ],
-    ids=["steps", "milliseconds", "restarting", "restarting milliseconds"],
+    ids=["steps", "milliseconds", "restarting", "restarting milliseconds", "midnight"],
 )
 def test_frame_numbers_may_count_in_steps_or_restart_each_second(tmp_path, name):
     for number, frame in enumerate(CLIP):
         Image.fromarray(frame).save(tmp_path / f"{name(number)}.pgm")
     assert_whole(tmp_path, 10)
+    for number in (24, 50):
+        (tmp_path / f"{name(number)}.pgm").unlink()
+    _, shown = frames_of(tmp_path, 10)
+    assert (len(shown), np.flatnonzero(shown < 0).tolist()) == (80, [24, 50])
 
 
 def test_two_videos_in_one_folder_are_not_joined(tmp_path):
@@ -238,3 +243,21 @@ def test_two_videos_in_one_folder_are_not_joined(tmp_path):
         Image.fromarray(CLIP[0]).save(tmp_path / f"{name}.png")
     with pytest.raises(UserError, match=r"same frame number.*a folder of its own"):
         frames_of(tmp_path, 10)
+
+
+@pytest.mark.parametrize(
+    ("name", "frames", "broken"),
+    [
+        ("video/clamped.mp4", 200, 0),
+        ("video/late-keyframe.mp4", 195, 15),
+        ("video/late-keyframe-2.mkv", 195, 15),
+        ("video/one-too-many.avi", 200, 0),
+        ("video/empty-chunks.avi", 200, 0),
+        ("video/no-rate.h264", 200, 0),
+        ("frames/every-fifth", 30, 0),
+        ("frames/milliseconds", 30, 0),
+    ],
+)
+def test_reported_cases(real_data, name, frames, broken):
+    found = list(read_frames(Source("a", real_data / "cases" / name, fps=10)))
+    assert (len(found), sum(frame.picture is None for frame in found)) == (frames, broken)

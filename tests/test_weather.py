@@ -7,9 +7,10 @@ from scipy import ndimage
 
 from htsnet_jax.config import Training
 from htsnet_jax.datasets.demo import render, write_frames
+from htsnet_jax.scoring.thresholds import threshold_for
 from htsnet_jax.training.synthetic.weather import disturb
 from htsnet_jax.video.stabilise import Stabiliser
-from tests.helpers import read_csv, write_video
+from tests.helpers import read_csv, read_samples, write_video
 
 CALM = render(8, 150)
 EMPTY = np.median(CALM, axis=0)
@@ -33,6 +34,11 @@ def flickering(clip, depth=0.15):
     return grey(clip * (1 + depth * np.sin(1.9 * np.arange(len(clip))))[:, None, None])
 
 
+def banded(clip):
+    phases = np.arange(clip.shape[1]) / 12 + 1.3 * np.arange(len(clip))[:, None]
+    return grey(clip * (1 + 0.1 * np.sin(phases))[..., None])
+
+
 def stabilised(clip):
     stabiliser = Stabiliser()
     return np.array([stabiliser(frame, i / 5) for i, frame in enumerate(clip)])
@@ -46,8 +52,9 @@ def stabilised(clip):
         lambda clip: shaken(clip, 1, degrees=0.7),
         flickering,
         lambda clip: flickering(shaken(clip, 1)),
+        banded,
     ],
-    ids=["slight", "strong", "rolling", "flicker", "both"],
+    ids=["slight", "strong", "rolling", "flicker", "both", "bands"],
 )
 def test_stabilising_removes_the_cameras_own_change_and_keeps_a_movers(change):
     scene = 120 + 250 * ndimage.gaussian_filter(np.random.default_rng(1).normal(size=(96, 128)), 2)
@@ -111,9 +118,16 @@ def test_a_frozen_picture_is_a_fault(score, tmp_path, busy, stop):
 def test_a_dark_or_blank_picture_is_a_fault(score, tmp_path, level):
     clip = CALM.copy()
     clip[40:110] = level
-    (fault,) = score(write_video(tmp_path / "a.mp4", clip))[0].faults
-    assert fault.kind == "dark"
+    video, events = score(path := write_video(tmp_path / "a.mp4", clip))
+    (fault,) = video.faults
+    assert (fault.kind, events, video.other_camera) == ("dark", [], None)
     np.testing.assert_allclose([fault.start_frame, fault.end_frame], [41, 110], atol=2)
+    # It sets no threshold, and is not trained on.
+    assert threshold_for([video], 1, 2) < 0.5
+    assert not any(sample.trainable for sample in read_samples(path)[0][20:55])
+
+    video, events = score(write_video(path, clip[40:110]))
+    assert ([fault.kind for fault in video.faults], events) == (["dark"], [])
 
 
 def test_an_empty_quiet_room_at_night_is_no_fault(score, tmp_path):
@@ -124,6 +138,12 @@ def test_an_empty_quiet_room_at_night_is_no_fault(score, tmp_path):
         ] = 0
     for second in range(20):  # A clock ticks in a corner.
         clip[10 * second :, 2:5, 2:5] = 255 * (second % 2)
+    assert score(write_video(tmp_path / "a.mp4", clip))[0].faults == []
+
+
+def test_a_quiet_room_between_two_switches_of_the_light_is_no_fault(score, tmp_path):
+    clip = grey(np.repeat(EMPTY[None], 400, axis=0))
+    clip[50:350] //= 3
     assert score(write_video(tmp_path / "a.mp4", clip))[0].faults == []
 
 

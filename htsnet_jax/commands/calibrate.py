@@ -9,6 +9,7 @@ from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.events import find_events
+from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.scoring.thresholds import MIN_THRESHOLD, threshold_for
 
 _ENOUGH_ALARMS = 3
@@ -48,14 +49,17 @@ def calibrate(
         videos, min_segments = outcome.videos, model.config.alarm.min_segments
         if unfit := [*outcome.failures, *(video.video for video in videos if video.other_camera)]:
             raise UserError(f"The threshold is unchanged. Leave out {', '.join(unfit)}.")
-        hours = sum(video.seconds for video in videos) / 3600
+        if faults := outcome.describe_faults():
+            log.warning(f"{faults}. That time does not count.")
+        hours = sum(video.seconds * _sound_share(video) for video in videos) / 3600
         own = threshold_for(videos, _allowed_alarms(rate, hours), min_segments)
         least = min(MIN_THRESHOLD, model.threshold)
         if held_out := folder.held_out():
             segments = sum(len(video.centres) for video in videos if video.centres is not None)
-            least = held_out.threshold(
-                int(rate * hours * held_out.segments / segments), min_segments
+            held_hours = (
+                sum(video.seconds for video in videos) / 3600 * held_out.segments / segments
             )
+            least = held_out.threshold(int(rate * held_hours), min_segments)
         if (threshold := max(own, least)) > own:
             log.info("This footage is calmer than the training footage, which sets the threshold.")
         digests = [source.digest() for source in sources]
@@ -66,10 +70,15 @@ def calibrate(
     in_alarm = sum(event.end_frame - event.start_frame + 1 for event in events)
     log.info(
         f"The threshold was {model.threshold:.4f}; --restore brings that back. With the new one, "
-        f"these {60 * hours:.1f} minutes have {len(events)} events, which cover "
+        f"these {60 * hours:.1f} minutes have {len(events)} event(s), which cover "
         f"{in_alarm / sum(len(video.scores) for video in videos):.1%} of the time."
     )
     return threshold
+
+
+def _sound_share(video: FrameScores) -> float:
+    faulty = sum(fault.end_frame - fault.start_frame + 1 for fault in video.faults)
+    return 1 - faulty / len(video.scores)
 
 
 def _restore(folder: RunFolder) -> float:

@@ -36,7 +36,6 @@ class Outcome:
             if own := [fault for fault in self.faults if fault.kind == kind]:
                 frames = sum(fault.end_frame - fault.start_frame + 1 for fault in own)
                 seconds = sum(fault.end_s - fault.start_s for fault in own)
-                parts.append(
-                    f"{MEANINGS[kind]} in {frames:,} of {total:,} frames ({seconds:,.1f} s)"
-                )
+                length = f" ({seconds:,.0f} s)" * (seconds >= 1)
+                parts.append(f"{MEANINGS[kind]} in {frames:,} of {total:,} frames{length}")
         return "; ".join(parts).capitalize()

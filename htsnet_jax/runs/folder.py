@@ -111,7 +111,8 @@ class RunFolder:
     def threshold_file(self) -> ThresholdFile:
         if not self.finished:
             raise UserError(
-                f"{self.path} has not finished training. Run the same `htsnet train` to resume."
+                f"{self.path} has not finished training: it has no {_THRESHOLD}. Run the same "
+                "`htsnet train` to resume."
             )
         return ThresholdFile(self.path / _THRESHOLD)
 

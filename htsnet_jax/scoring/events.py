@@ -55,12 +55,11 @@ def event_ranges(
     if video.unbroken is None:
         return kept_ranges(video.scores, threshold, min_segments, video.centres)
     centres = np.arange(len(video.scores)) if video.centres is None else video.centres
-    return np.concatenate(
-        [
-            start + kept_ranges(video.scores[start:stop], threshold, min_segments, centres - start)
-            for start, stop in video.unbroken
-        ]
+    pieces = (
+        start + kept_ranges(video.scores[start:stop], threshold, min_segments, centres - start)
+        for start, stop in video.unbroken
     )
+    return np.concatenate([np.zeros((0, 2), int), *pieces])
 
 
 def find_events(video: FrameScores, threshold: float, min_segments: int) -> list[Event]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 
 from htsnet_jax.scoring.snapshots import Snapshot
 from htsnet_jax.video.clock import recorded_seconds
@@ -32,11 +32,19 @@ class FrameScores:
     """The warning, if the video does not look like the scene that the model knows."""
     faults: list[Fault] = field(default_factory=list)
     unbroken: Int[np.ndarray, "ranges 2"] | None = None
-    """The ranges of frames between the gaps in the recording. None means all frames."""
+    """The ranges of frames in which events can lie, between gaps and darkness. None is all."""
     snapshots: list[Snapshot] = field(default_factory=list, repr=False)
     """Pictures of the events' peaks, if they were asked for."""
     heat_maps: UInt8[np.ndarray, "segments rows columns"] | None = field(default=None, repr=False)
     """Each cell's probability from 0 to 255, if they were asked for."""
+
+    @property
+    def eligible(self) -> Bool[np.ndarray, " frames"]:
+        """The frames in which events can lie."""
+        flags = np.full(len(self.scores), self.unbroken is None)
+        for start, stop in () if self.unbroken is None else self.unbroken:
+            flags[start:stop] = True
+        return flags
 
     @property
     def seconds(self) -> float:

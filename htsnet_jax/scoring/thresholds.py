@@ -35,7 +35,7 @@ def threshold_for(videos: Sequence[FrameScores], allowed: int, min_segments: int
 
     The search starts at the top, since a threshold below every score gives just one event a video.
     """
-    scores = np.concatenate([video.scores[video.centres] for video in videos])
+    scores = np.concatenate([v.scores[v.centres][v.eligible[v.centres]] for v in videos])
     levels = np.sort(scores)[::-1][: int(len(scores) * _MAX_ALARM_SHARE) + 1]
     ranks = np.unique(np.geomspace(1, len(levels), _LEVELS).round().astype(int)) - 1
     threshold = float(np.nextafter(levels[0], 2))

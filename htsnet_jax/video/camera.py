@@ -10,6 +10,7 @@ from PIL import Image
 from scipy import ndimage
 
 from htsnet_jax.console import log
+from htsnet_jax.video.faults import is_dark
 from htsnet_jax.video.segments import Segment
 
 Signatures = Float32[np.ndarray, "n d"]
@@ -24,8 +25,6 @@ _SEGMENTS_PER_CHECK = 12
 _RECENT_CHECKS = 24
 """It is another camera if half of this many consecutive checks fail, or half of a short video's.
 Light that is switched, or someone close to the lens, spoils only a few."""
-_MIN_CONTRAST = 1.0
-"""A background whose deviation is below this, in grey levels, shows no scene."""
 _SCALE_FACTOR = 2.0
 
 
@@ -76,7 +75,7 @@ class CameraCheck:
     def _check(self) -> None:
         times, frames = zip(*self._recent[::4], strict=True)
         self._recent, background = [], np.sort(frames, axis=0)[len(frames) // 2]
-        if background[::4, ::4].std() >= _MIN_CONTRAST:
+        if not is_dark(background[::2, ::2].ravel()):
             failed = (self._known @ signature(background)).max() < _MIN_SIMILARITY
             self._checks.append((times[0], bool(failed)))
 

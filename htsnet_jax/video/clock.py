@@ -12,7 +12,9 @@ _MIN_STEP_S = 1 / 400
 _BURST_STEP_S = 1 / 70
 """Frames closer than this are a burst, if the video's mean rate is under a third of theirs."""
 _JUMP_BACK_S = 0.5
-_MIN_GAP_S, _MAX_SLOW_STEP_S = 2.0, 20.0
+_MIN_GAP_S = 2.0
+MAX_SLOW_STEP_S = 20.0
+"""Even a slow camera gives a new picture this often."""
 _GAP_PERIODS = 5
 """A step between frames counts towards a video's length for at most this many usual steps."""
 _SLOWING = 3
@@ -62,7 +64,7 @@ def spread(stamps: Float[np.ndarray, " frames"]) -> Repair | None:
 
 def is_pause(step_s: np.ndarray | float, before_s: np.ndarray | float) -> Bool[np.ndarray, "*n"]:
     """Whether a long step between frames is a pause in the recording, or just its slow rate."""
-    return np.greater(step_s, np.minimum(_SLOWING * before_s, _MAX_SLOW_STEP_S))
+    return np.greater(step_s, np.minimum(_SLOWING * before_s, MAX_SLOW_STEP_S))
 
 
 def recorded_seconds(times: Float[np.ndarray, " frames"]) -> float:

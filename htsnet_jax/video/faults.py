@@ -23,12 +23,12 @@ _MIN_DARK_S, _MIN_FROZEN_S = 1.0, 4.0
 _BLACK, _BLANK = 16, 3
 """In a dark picture, 99% of the pixels are below the first, or all but 2% lie within the second."""
 _HISTORY = 6
-_STOPPED = 0.04
+_STOPPED = 0.08
 """A freeze cuts the mean squared change between pictures to this share, at once."""
 _RESUMED = 0.8
 """It ends with at least this share of the largest change before it. A pause in motion does not."""
-_MIN_CHANGE, _MAX_DRIFT = 0.5, 4.0
-"""As mean squares: the least change before a freeze, and the most that a codec adds during one."""
+_MIN_CHANGE = 0.5
+"""The least mean squared change before a freeze."""
 _STRONG = 24
 _MIN_MOVER = 0.001
 """As a share of the pixels."""
@@ -44,6 +44,11 @@ class Fault:
     start_s: float
     end_s: float
     kind: str
+
+
+def is_dark(pixels: UInt8[np.ndarray, " n"]) -> bool:
+    low, high = np.bincount(pixels).cumsum().searchsorted([0.01 * len(pixels), 0.99 * len(pixels)])
+    return bool(high < _BLACK or high - low < _BLANK)
 
 
 class PictureCheck:
@@ -64,19 +69,22 @@ class PictureCheck:
 
     def push(self, time_s: float, pixels: UInt8[np.ndarray, " n"]) -> None:
         x = pixels.astype(np.float32)
-        low, high = np.bincount(pixels).cumsum().searchsorted([0.01 * len(x), 0.99 * len(x)])
-        if not (dark := high < _BLACK or high - low < _BLANK):
+        if not (dark := is_dark(pixels)):
             self._end_dark()
         elif self._dark_since is None:
             self._dark_since = time_s
         change = _mean_square(x - self._recent[-1][1]) if self._recent else 0.0
         if self._freeze:
             _, held, before = self._freeze
-            if _mean_square(x - held) > min(min(before) / 2, _MAX_DRIFT):
+            if _mean_square(x - held) > min(before) / 2:
                 self._end_freeze(confirmed=change >= _RESUMED * max(before))
         elif not dark and (before := self._stopped_from(change)):
             self._freeze = *self._recent[-1][:2], before
         self._recent.append((time_s, x, change))
+
+    @property
+    def in_darkness(self) -> bool:
+        return self._dark_since is not None
 
     def flush(self) -> None:
         self._end_dark()

@@ -11,7 +11,8 @@ from htsnet_jax.errors import UserError
 
 _NUMBER = re.compile(r"[0-9]+")
 _MAX_RATE = 120
-_MIN_TIME_DIGITS = 6
+_TIME_DIGITS = 6
+_DAY_S = 24 * 3600
 
 
 def numbered_frames(paths: Sequence[Path]) -> dict[int, Path]:
@@ -24,7 +25,7 @@ def numbered_frames(paths: Sequence[Path]) -> dict[int, Path]:
     for path, own in zip(paths, numbers, strict=True):
         if not own:
             raise UserError(f"{path} has no frame number in its name. Move it out or number it.")
-    seconds = [_second("".join(own[:-1])) for own in numbers]
+    seconds = _seconds(["".join(own[:-1]) for own in numbers])
     last = [int(own[-1]) for own in numbers]
     if len(set(last)) == len(last) and not _restarts_each_second(paths, seconds, last):
         seconds = [0] * len(last)
@@ -36,25 +37,28 @@ def numbered_frames(paths: Sequence[Path]) -> dict[int, Path]:
             "videos, give each video a folder of its own."
         )
     order = sorted(range(len(paths)), key=lambda i: (seconds[i], last[i]))
-    if (np.diff([last[i] for i in order]) <= 0).any():
-        skipped = (np.diff([seconds[i] for i in order]) - 1).clip(0)
-        steps = 1 + skipped * max(Counter(seconds).values())
-    else:
-        steps = np.diff(np.array([last[i] for i in order], object)).astype(float)
-        usual = np.quantile(steps, 0.5, method="lower") if len(steps) else 1
-        steps = np.rint(steps / usual).clip(1)
+    steps = np.diff(np.array([last[i] for i in order], object)).astype(float)
+    usual = np.quantile(steps[steps > 0], 0.5, method="lower") if (steps > 0).any() else 1
+    if (steps <= 0).any():
+        skipped = (np.diff([seconds[i] for i in order]) - 1) * max(Counter(seconds).values())
+        late = (np.array([last[i] for i in order[1:]]) - min(last)) // usual
+        steps = np.where(skipped < 0, steps, usual * (1 + skipped + late))
+    steps = np.rint(steps / usual).clip(1)
     positions = np.append(0, np.cumsum(steps))
     return {int(position): paths[i] for position, i in zip(positions, order, strict=True)}
 
 
-def _second(digits: str) -> int:
-    """The digits as a count of seconds, or -1. They end in HHMMSS, or are a Unix time."""
-    if len(digits) < _MIN_TIME_DIGITS:
-        return -1
-    if len(digits) == 10 and digits[0] in "12":
-        return int(digits)
-    day, (hours, minutes, seconds) = digits[-8:-6], map(int, re.findall("..", digits[-6:]))
-    return ((int(day or 0) * 24 + hours) * 60 + minutes) * 60 + seconds
+def _seconds(stamps: list[str]) -> list[int]:
+    """Digits that end in HHMMSS, or are a Unix time, as counts of seconds. Otherwise all are -1."""
+    if min(map(len, stamps)) < _TIME_DIGITS:
+        return [-1] * len(stamps)
+    if all(re.fullmatch(r"1[0-9]{9}", stamp) for stamp in stamps):
+        return list(map(int, stamps))
+    days = {day: i for i, day in enumerate(sorted({stamp[:-_TIME_DIGITS] for stamp in stamps}))}
+    clock = np.array([[int(s[-6:-4]), int(s[-4:-2]), int(s[-2:])] for s in stamps]) @ [3600, 60, 1]
+    if len(days) == 1 and np.ptp(clock) > _DAY_S / 2:  # It crosses midnight.
+        clock += _DAY_S * (clock < _DAY_S / 2)
+    return (clock + [_DAY_S * days[stamp[:-_TIME_DIGITS]] for stamp in stamps]).tolist()
 
 
 def _restarts_each_second(paths: Sequence[Path], seconds: list[int], last: list[int]) -> bool:

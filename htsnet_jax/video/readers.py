@@ -64,23 +64,30 @@ class VideoReader:
 
     @cached_property
     def unbroken(self) -> Int[np.ndarray, "ranges 2"]:
-        """The ranges of frames between the gaps in the recording."""
-        return unbroken_ranges(self.times, self._sampler.readable)
+        """The ranges of frames in which events can lie: between gaps, and away from darkness."""
+        reach, periods = self._reach, self._sampler.check.dark
+        lit = ~frames_in(self.times, ((start - reach, end + reach) for start, end in periods))
+        pieces = unbroken_ranges(self.times, self._sampler.readable)
+        return np.concatenate([start + true_ranges(lit[start:stop]) for start, stop in pieces])
+
+    @property
+    def _reach(self) -> float:
+        """How far a frame can be from its segment's middle: most at the end of a video."""
+        footage = self._sampler.footage
+        return footage.frames // 2 * footage.gap_s + footage.segment_period_s
 
     def faults(self) -> list[Fault]:
         """A gap in the recording is listed with the frames on either side of it."""
         sampler, times = self._sampler, self.times
-        footage, check = sampler.footage, sampler.check
-        # The last frames of a video may be up to one more period from a segment.
-        reach = footage.frames // 2 * footage.gap_s + footage.segment_period_s
+        footage, check, reach = sampler.footage, sampler.check, self._reach
         examined = frames_in(times, ((time - reach, time + reach) for time in self._examined))
         dark, frozen = (frames_in(times, p, footage.gap_s / 2) for p in (check.dark, check.frozen))
         stalled = frames_in(times, sampler.stalls)
         # A freeze or a blackout is a stall too, which may reach a little further.
         for start, stop in true_ranges(stalled):
             stalled[start:stop] = (frozen | dark)[start:stop].mean() < 0.5
-        skipped = ~examined | ~sampler.readable | stalled
-        for stop, start in self.unbroken.ravel()[1:-1].reshape(-1, 2):
+        skipped = (~examined | stalled) & ~dark | ~sampler.readable
+        for stop, start in unbroken_ranges(times, sampler.readable).ravel()[1:-1].reshape(-1, 2):
             skipped[stop - 1 : start + 1] = True
         flags = {NOT_EXAMINED: skipped, FROZEN: frozen & ~dark & ~skipped, DARK: dark & ~skipped}
         return faults_of(sampler.source.name, times, flags)

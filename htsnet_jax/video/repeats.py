@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from htsnet_jax.video.clock import MAX_SLOW_STEP_S
 from htsnet_jax.video.decode.frame import Frame
 
 _CODEC_NOISE, _STRONG = 6, 24
@@ -52,7 +53,8 @@ def without_repeats(
         waiting = []
         # In front of a fast camera, small movements with a pause between them are real.
         both, least = min(share, last_share), _LARGE if slow_changes >= _SLOW_AFTER else _VERY_LARGE
-        yield Picked(frame, since if long and both > least else None)
+        stalled = long and both > least and frame.time_s - since <= MAX_SLOW_STEP_S
+        yield Picked(frame, since if stalled else None)
         if both:
             slow_changes = slow_changes + (both > _LARGE) if long else 0
         if not repeat:

@@ -46,7 +46,7 @@ class SampledFrame:
     """None if the sample is invalid."""
     original: LazyPicture | None = None
     jump: bool = False
-    """True if the pictures are too far apart to measure the motion since the last sample."""
+    """True if the motion since the last sample is unknown: a picture is late, or dark."""
 
     @property
     def trainable(self) -> bool:
@@ -102,8 +102,9 @@ class FrameSampler:
                 elif linked or slow or off <= _NEAR:
                     pixels = self._working(nearest)
                 original = None if pixels is None else nearest.picture
-                yield SampledFrame(time_s, pixels, original, jump or slow or stalled)
-                index, jump = index + 1, False
+                dark = fades and self.check.in_darkness
+                yield SampledFrame(time_s, pixels, original, jump or slow or stalled or dark)
+                index, jump = index + 1, dark
             jump |= stalled and (index - 1) * gap < frame.time_s - 1e-6
             before, broken, last_step = frame, len(self._broken), step or last_step
         self.check.flush()
@@ -142,6 +143,6 @@ class FrameSampler:
         path, ranges = self.source.path, true_ranges(~self.readable).tolist()
         for start, stop in ranges[:_NAMED_FAULTS]:
             which = f"frame {stop} is" if stop == start + 1 else f"frames {start + 1}-{stop} are"
-            log.warning(f"{path}: {which} broken ({self._broken[start]}) and not examined.")
+            log.warning(f"{path}: {which} {self._broken[start]}, and not examined.")
         if rest := sum(stop - start for start, stop in ranges[_NAMED_FAULTS:]):
             log.warning(f"{path}: {rest} more frames are broken.")

@@ -24,7 +24,7 @@ class Segment:
     original: LazyPicture | None = None
     """Its middle frame, as it is in the video."""
     shows_motion: bool = True
-    """False if its pictures are too far apart in time. All its frames are then the middle one."""
+    """False if its motion is unknown. All its frames are then the middle one."""
 
 
 def segments_of(samples: Iterable[SampledFrame], footage: Footage) -> Iterator[Segment]:

@@ -3,6 +3,7 @@
 Each frame is compared with the one before at a few hundred points. A robust fit, which ignores what
 moves, gives the shift, the roll, the gain and the brightness. They are undone, and the correction
 then fades, so a lasting change comes through as a slow one. Calm, bright frames pass unchanged.
+Lamps that flicker make bands with a rolling shutter, and those get a gain for each row.
 """
 
 import numpy as np
@@ -36,13 +37,14 @@ _QUIET = 2
 """A frame needs no fit if most points have changed by at most this many grey levels."""
 _MID_GREY = 128
 _MAX_BRIGHTENING = 4.0
+_BAND_COLUMNS, _BANDS_WORTHWHILE = 48, 1.6
 
 
 class Stabiliser:
     """Call it with a video's frames in order."""
 
     def __init__(self) -> None:
-        self._error = np.zeros(5)
+        self._error, self._bands = np.zeros(5), np.zeros(1)
         self._last: tuple[Grey, float] | None = None
         self._points, self._points_s = np.zeros(0, int), -np.inf
 
@@ -51,28 +53,35 @@ class Stabiliser:
         if time_s - self._points_s >= _POINTS_S:
             self._points, self._points_s = _Reference(frame).index, time_s
         if self._last:
-            step, error = self._step(self._last[0], frame), self._error
+            (step, bands), error = self._step(self._last[0], frame), self._error
+            fade = np.exp((self._last[1] - time_s) / _SETTLE_S)
             error[4] *= np.exp(step[3])
-            self._error = (error + step) * np.exp((self._last[1] - time_s) / _SETTLE_S)
+            self._error, self._bands = (error + step) * fade, (self._bands + bands) * fade
         self._last = frame, time_s
+        if abs(self._bands).max() > _NEGLIGIBLE[3]:
+            frame = np.rint(frame / np.exp(self._bands)[:, None]).clip(0, 255).astype(np.uint8)
         return _corrected(frame, self._error)
 
-    def _step(self, last: Grey, frame: Grey) -> Pose:
+    def _step(self, last: Grey, frame: Grey) -> tuple[Pose, Float[np.ndarray, " #height"]]:
+        """The change of pose, and of each row's log gain."""
+        none = np.zeros(5), np.zeros(1)
         change = abs(frame.take(self._points).astype(np.int16) - last.take(self._points))
         if len(change) < _MIN_POINTS or 2 * np.count_nonzero(change > _QUIET) < len(change):
-            return np.zeros(5)
+            return none
+        if (bands := _bands(last, frame)) is not None:
+            return np.zeros(5), bands
         reference, small = _Reference(last), _smoothed(frame)
         pose, misfit = reference.fit(small, np.zeros(5))
         if misfit > _MAX_RESIDUAL:
             pose, misfit = reference.fit(small, reference.rough_pose(small))
         large = abs(pose[:3]).max() > _MAX_SHIFT * len(small) or abs(pose[3]) > _MAX_LOG_GAIN
         if large or misfit > _MAX_RESIDUAL:
-            return np.zeros(5)
+            return none
         moved, lit = (
             reference.residuals(small, pose * kept)[1] > _WORTHWHILE * misfit
             for kept in (~_GEOMETRY, _GEOMETRY)
         )
-        return pose * np.where(_GEOMETRY, moved, lit)
+        return pose * np.where(_GEOMETRY, moved, lit), np.zeros(1)
 
 
 class _Reference:
@@ -120,6 +129,18 @@ class _Reference:
         match = np.fft.irfft2(product / (abs(product) + 1e-3) ** 0.75, small.shape)
         peak, size = np.array(np.unravel_index(match.argmax(), small.shape)), np.array(small.shape)
         return np.array([*((peak + size // 2) % size - size // 2), 0, 0, 0], float)
+
+
+def _bands(last: Grey, frame: Grey) -> Float[np.ndarray, " height"] | None:
+    """The change in each row's log gain, if that explains far more than one gain for all."""
+    before, after = (
+        x[:, :: -(-x.shape[1] // _BAND_COLUMNS)] + np.float32(2) for x in (last, frame)
+    )
+    ratio = np.log(after / before)
+    rows = ndimage.gaussian_filter1d(np.median(ratio, axis=1), 1.0, mode="nearest")
+    banded, flat = (np.median(abs(ratio - gain)) for gain in (rows[:, None], np.median(rows)))
+    real = flat > _BANDS_WORTHWHILE * banded + _NEGLIGIBLE[3] and abs(rows).max() < _MAX_LOG_GAIN
+    return rows if real else None
 
 
 def _brightened(frame: Grey) -> Grey:

@@ -28,7 +28,7 @@ from htsnet_jax.video.segments import Segment
 from htsnet_jax.video.sources import Source
 from htsnet_jax.video.working_frames import Size
 
-_VERSION = 7
+_VERSION = 8
 _SAMPLES, _INDEX = "samples.bin", "index.npz"
 BACKGROUND_SAMPLES = 100
 """Sampled frames that share a background. A video's last group may be half as long again."""

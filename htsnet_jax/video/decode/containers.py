@@ -22,6 +22,8 @@ _SLACK_S = 0.25
 """In an intact file, the stated length and the last packet's end can differ by this much."""
 _UNKNOWN_SIZE = 2**31 - 9
 """A recorder that cannot go back to finish its header leaves a size of 0, or this or more."""
+_HEADER_BYTES = 65_536
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _SMALL_PACKET = 1024
 _NAMED_RANGES = 5
 _SAME_RATE = 0.05
@@ -115,15 +117,22 @@ def scan(source: Source) -> Timeline:
 def _ends_early(path: Path, container: Any, count: int, end_s: float) -> bool:
     """Whether the header promises more than the file holds. Its frame count alone may be wrong."""
     stream = container.streams.video[0]
-    if container.format.name == "avi":
-        with path.open("rb") as file:
-            stated = int.from_bytes(file.read(8)[4:], "little")
-        return path.stat().st_size < stated < _UNKNOWN_SIZE
+    if container.format.name in ("avi", "asf"):
+        return path.stat().st_size < _stated_size(path) < _UNKNOWN_SIZE
     if not container.duration or container.format.flags & _NO_TIMESTAMPS or count == stream.frames:
         return False
     # The last frame may be shown for long, and some containers do not say for how long.
     period = 1 / float(stream.average_rate or stream.guessed_rate or 1)
     return bool(end_s < container.duration / 1e6 - _SLACK_S - period)
+
+
+def _stated_size(path: Path) -> int:
+    """From the header of an AVI or a WMV. FFmpeg shortens their stated durations to fit."""
+    with path.open("rb") as file:
+        header = file.read(_HEADER_BYTES)
+    if header.startswith(b"RIFF"):
+        return int.from_bytes(header[4:8], "little")
+    return int.from_bytes(header.partition(_ASF_FILE_PROPERTIES)[2][24:32], "little")
 
 
 def _timeline(
@@ -153,8 +162,11 @@ def _timeline(
     if source.fps:
         times, warnings = np.arange(count) / source.fps, []
         if repair and not np.isclose(repair.times[-1], times[-1], _SAME_RATE):
-            own = (count - 1) / repair.times[-1]
-            warnings = [f"its clock gives {own:.3g} frames a second; --fps replaces that."]
+            own = count / clock.recorded_seconds(repair.times)
+            warnings = [
+                f"its clock gives {own:.3g} frames a second over {repair.times[-1]:,.0f} s. --fps "
+                "replaces that, and closes any gaps."
+            ]
         return Timeline(times, positions, warnings)
     if repair is None:
         raise UserError(
@@ -162,7 +174,10 @@ def _timeline(
             f"{np.ptp(stamps):.3g} s. Give the true frame rate with --fps."
         )
     if len(repair.crowded):
-        named = ", ".join(f"{start + 1}-{stop}" for start, stop in repair.crowded[:_NAMED_RANGES])
+        named = ", ".join(
+            f"{start + 1}" + f"-{stop}" * (stop > start + 1)
+            for start, stop in repair.crowded[:_NAMED_RANGES].tolist()
+        )
         more = " and others" * (len(repair.crowded) > _NAMED_RANGES)
         warnings.append(
             f"the timestamps of frames {named}{more} are impossibly close, so those frames are "

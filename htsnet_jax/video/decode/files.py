@@ -69,7 +69,7 @@ def _in_place(source: Source, timeline: Timeline) -> Iterator[tuple[int, LazyPic
         def dropped(stop: int) -> Iterator[tuple[int, None, str]]:
             # A lone packet that gives no frame and no error is a second field, or is never shown.
             if stop != position + 1 or not position or failed or codec.name == "hevc":
-                yield from ((i, None, "it cannot be decoded") for i in range(position, stop))
+                yield from ((i, None, "broken") for i in range(position, stop))
             if stop > position:
                 failed.clear()
 
@@ -84,7 +84,7 @@ def _in_place(source: Source, timeline: Timeline) -> Iterator[tuple[int, LazyPic
                 return
             matrix = matrix or _display_matrix(frame)
             if frame.is_corrupt:
-                yield position - 1, None, "it is damaged"
+                yield position - 1, None, "broken"
             else:
                 yield position - 1, _Decoded(frame, aspect, matrix), ""
         yield from dropped(count)

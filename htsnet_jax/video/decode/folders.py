@@ -50,9 +50,9 @@ def folder_frames(source: Source) -> Iterator[Frame]:
     for position in range(total):
         place = position / rate, position / total
         if position not in files:
-            yield Frame(*place, None, "no file has its number")
+            yield Frame(*place, None, "missing")
         elif (pixels := _read(files[position])) is None:
-            yield Frame(*place, None, f"{files[position].name} cannot be read")
+            yield Frame(*place, None, f"broken ({files[position].name})")
         else:
             if pixels.dtype != np.uint8:
                 white = white or _white(list(files.values()))
