@@ -147,6 +147,13 @@ def test_a_quiet_room_between_two_switches_of_the_light_is_no_fault(score, tmp_p
     assert score(write_video(tmp_path / "a.mp4", clip))[0].faults == []
 
 
+def test_a_door_that_swings_shut_is_no_freeze(score, tmp_path):
+    clip = grey(np.repeat(EMPTY[None], 200, axis=0))
+    for i in range(200):
+        clip[i, :, : round(60 * np.sin(min(i, 30) / 30 * np.pi / 2))] = 40
+    assert score(write_video(tmp_path / "a.mp4", clip))[0].faults == []
+
+
 def test_faults_csv_is_always_written(trained):
     assert read_csv(trained / "eval/faults.csv") == []
     header = "video,start_frame,end_frame,start_s,end_s,kind\n"

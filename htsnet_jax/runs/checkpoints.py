@@ -4,8 +4,10 @@ import errno
 import logging
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -106,9 +108,22 @@ def _hash(tree: Any) -> str:
     return hash_arrays(jax.tree.leaves(jax.device_get(tree)))
 
 
+@cache
+def _ignore_late_callbacks() -> None:
+    """After an error, TensorStore's other reads and writes report to a loop that is closed."""
+    report = sys.unraisablehook
+
+    def hook(event: Any) -> None:
+        if event.object is not None or str(event.exc_value) != "Event loop is closed":
+            report(event)
+
+    sys.unraisablehook = hook
+
+
 @contextmanager
 def _without_tracebacks() -> Iterator[None]:
     """Orbax's threads and tasks each log the error that the caller is about to get."""
+    _ignore_late_callbacks()
     loggers = [logging.getLogger(name) for name in ("absl", "asyncio")]
     before = [logger.disabled for logger in loggers]
     for logger in loggers:

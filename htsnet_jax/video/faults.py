@@ -27,8 +27,10 @@ _STOPPED = 0.08
 """A freeze cuts the mean squared change between pictures to this share, at once."""
 _RESUMED = 0.8
 """It ends with at least this share of the largest change before it. A pause in motion does not."""
-_MIN_CHANGE = 0.5
-"""The least mean squared change before a freeze."""
+_SLOWING = 0.6
+"""Motion that has fallen to this share just before it stops has come to rest, as a door does."""
+_MIN_CHANGE, _MAX_DRIFT = 0.5, 16.0
+"""As mean squares: the least change before a freeze, and the most that a codec adds during one."""
 _STRONG = 24
 _MIN_MOVER = 0.001
 """As a share of the pixels."""
@@ -76,8 +78,9 @@ class PictureCheck:
         change = _mean_square(x - self._recent[-1][1]) if self._recent else 0.0
         if self._freeze:
             _, held, before = self._freeze
-            if _mean_square(x - held) > min(before) / 2:
-                self._end_freeze(confirmed=change >= _RESUMED * max(before))
+            if _mean_square(x - held) > min(min(before) / 2, _MAX_DRIFT):
+                abrupt = self._recent[-1][2] <= _STOPPED * min(before)
+                self._end_freeze(confirmed=abrupt and change >= _RESUMED * max(before))
         elif not dark and (before := self._stopped_from(change)):
             self._freeze = *self._recent[-1][:2], before
         self._recent.append((time_s, x, change))
@@ -95,6 +98,8 @@ class PictureCheck:
         # The last change may be a partial one.
         before = [step for _, _, step in self._recent][1:-1]
         if len(self._recent) < _HISTORY or min(before) < max(_MIN_CHANGE, change / _STOPPED):
+            return []
+        if before[-1] < _SLOWING * max(before):
             return []
         *earlier, held = (pixels for _, pixels, _ in self._recent)
         noisy = np.median(abs(np.diff(earlier, axis=0)), axis=1).min() >= 1
