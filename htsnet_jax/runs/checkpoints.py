@@ -1,6 +1,7 @@
 """Saves and restores training states. This is the only use of Orbax."""
 
 import errno
+import inspect
 import logging
 import os
 import shutil
@@ -110,11 +111,14 @@ def _hash(tree: Any) -> str:
 
 @cache
 def _ignore_late_callbacks() -> None:
-    """After an error, TensorStore's other reads and writes report to a loop that is closed."""
+    """Drops what the other reads and writes report after one has failed, even at exit."""
     report = sys.unraisablehook
+    logging.getLogger("absl").addFilter(lambda r: "_SignalingThread.run()" not in str(r.msg))
 
     def hook(event: Any) -> None:
-        if event.object is not None or str(event.exc_value) != "Event loop is closed":
+        ours = inspect.iscoroutine(event.object) and "orbax" in event.object.cr_code.co_filename
+        closed = event.object is None and str(event.exc_value) == "Event loop is closed"
+        if not (ours or closed):
             report(event)
 
     sys.unraisablehook = hook

@@ -27,6 +27,7 @@ _STOPPED = 0.08
 """A freeze cuts the mean squared change between pictures to this share, at once."""
 _RESUMED = 0.8
 """It ends with at least this share of the largest change before it. A pause in motion does not."""
+_STEADY = 0.75
 _SLOWING = 0.6
 """Motion that has fallen to this share just before it stops has come to rest, as a door does."""
 _MIN_CHANGE, _MAX_DRIFT = 0.5, 16.0
@@ -91,7 +92,10 @@ class PictureCheck:
 
     def flush(self) -> None:
         self._end_dark()
-        self._end_freeze(confirmed=True)
+        if self._freeze:
+            # No jump confirms this one, so the motion before it must not have been slowing at all.
+            earlier, later = np.reshape(self._freeze[2], (2, -1)).sum(axis=1)
+            self._end_freeze(confirmed=later >= _STEADY * earlier)
 
     def _stopped_from(self, change: float) -> list[float]:
         """The changes between the last pictures, if they have stopped at once. Otherwise none."""
