@@ -114,6 +114,7 @@ def _ignore_late_callbacks() -> None:
     """Drops what the other reads and writes report after one has failed, even at exit."""
     report = sys.unraisablehook
     logging.getLogger("absl").addFilter(lambda r: "_SignalingThread.run()" not in str(r.msg))
+    logging.getLogger("asyncio").addFilter(lambda r: "orbax" not in str(r.msg))
 
     def hook(event: Any) -> None:
         ours = inspect.iscoroutine(event.object) and "orbax" in event.object.cr_code.co_filename
