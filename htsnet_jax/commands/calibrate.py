@@ -77,8 +77,7 @@ def calibrate(
 
 
 def _sound_share(video: FrameScores) -> float:
-    faulty = sum(fault.end_frame - fault.start_frame + 1 for fault in video.faults)
-    return 1 - faulty / len(video.scores)
+    return 1 - sum(fault.frames for fault in video.faults) / len(video.scores)
 
 
 def _restore(folder: RunFolder) -> float:

@@ -187,9 +187,14 @@ class Detector:
         return jax.nn.sigmoid(self.head(variables, logit, feature, mask, count).mean(axis=1))
 
 
+def uses_synthesis(settings: Config, kind: InputKind) -> bool:
+    """Synthetic anomalies can be made only in frames."""
+    return settings.training.synthesis and kind is InputKind.FRAMES
+
+
 def uses_appearance(settings: Config, kind: InputKind) -> bool:
-    """The appearance cue learns from synthetic anomalies in frames."""
-    return settings.appearance.enabled and settings.training.synthesis and kind is InputKind.FRAMES
+    """The appearance cue learns from synthetic anomalies."""
+    return settings.appearance.enabled and uses_synthesis(settings, kind)
 
 
 def _in_batches(function: Callable[[Array], Any], inputs: Array) -> Any:

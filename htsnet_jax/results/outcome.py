@@ -7,7 +7,7 @@ from typing import Any
 from htsnet_jax.results.metrics import Truths
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
-from htsnet_jax.video.faults import KINDS, MEANINGS, Fault
+from htsnet_jax.video.faults import MEANINGS, Fault
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,10 @@ class Outcome:
     def describe_faults(self) -> str:
         """How much of the footage has each kind of fault, in words. Empty if none has."""
         total, parts = sum(len(video.scores) for video in self.videos), []
-        for kind in KINDS:
+        for kind, meaning in MEANINGS.items():
             if own := [fault for fault in self.faults if fault.kind == kind]:
-                frames = sum(fault.end_frame - fault.start_frame + 1 for fault in own)
+                frames = sum(fault.frames for fault in own)
                 seconds = sum(fault.end_s - fault.start_s for fault in own)
                 length = f" ({seconds:,.0f} s)" * (seconds >= 1)
-                parts.append(f"{MEANINGS[kind]} in {frames:,} of {total:,} frames{length}")
+                parts.append(f"{meaning} in {frames:,} of {total:,} frames{length}")
         return "; ".join(parts).capitalize()

@@ -7,7 +7,7 @@ cleaner      the head learns from the classifier's confident labels, and cleans 
 """
 
 from htsnet_jax.config import Config, flatten, with_settings
-from htsnet_jax.model.detector import uses_appearance
+from htsnet_jax.model.detector import uses_appearance, uses_synthesis
 from htsnet_jax.training.appearance.phase import AppearancePhase
 from htsnet_jax.training.data.training_set import TrainingSet
 from htsnet_jax.training.phase import Phase, Setup
@@ -48,7 +48,7 @@ def resolve_defaults(config: Config, data: TrainingSet) -> Config:
 
 def phase_lengths(config: Config, kind: InputKind, weak: bool) -> list[int]:
     """The steps of each phase. The first has `steps`, whichever it is."""
-    lengths = [config.steps] * (config.training.synthesis and kind is InputKind.FRAMES)
+    lengths = [config.steps] * uses_synthesis(config, kind)
     lengths += [config.appearance.steps] * uses_appearance(config, kind)
     lengths += [config.weak.classifier_steps, config.weak.cleaner_steps] * config.weak.rounds * weak
     assert config.steps, "call resolve_defaults first"

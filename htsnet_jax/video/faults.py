@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, UInt8
 
 from htsnet_jax.ranges import true_ranges
 
-KINDS = NOT_EXAMINED, FROZEN, DARK = ("not_examined", "frozen", "dark")
+NOT_EXAMINED, FROZEN, DARK = "not_examined", "frozen", "dark"
 MEANINGS = {
     NOT_EXAMINED: "motion was not examined",
     FROZEN: "the picture was frozen",
@@ -47,6 +47,10 @@ class Fault:
     start_s: float
     end_s: float
     kind: str
+
+    @property
+    def frames(self) -> int:
+        return self.end_frame - self.start_frame + 1
 
 
 def is_dark(pixels: UInt8[np.ndarray, " n"]) -> bool:

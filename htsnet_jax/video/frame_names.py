@@ -27,9 +27,9 @@ def numbered_frames(paths: Sequence[Path]) -> dict[int, Path]:
             raise UserError(f"{path} has no frame number in its name. Move it out or number it.")
     seconds = _seconds(["".join(own[:-1]) for own in numbers])
     last = [int(own[-1]) for own in numbers]
-    if len(set(last)) == len(last) and not _restarts_each_second(paths, seconds, last):
+    if not _restarts_each_second(paths, seconds, last):
         seconds = [0] * len(last)
-    elif not _restarts_each_second(paths, seconds, last):
+    if len(set(zip(seconds, last, strict=True))) < len(paths):
         twice = Counter(last).most_common(1)[0][0]
         first, twin, *_ = (path for path, n in zip(paths, last, strict=True) if n == twice)
         raise UserError(

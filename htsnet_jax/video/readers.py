@@ -67,8 +67,11 @@ class VideoReader:
         """The ranges of frames in which events can lie: between gaps, and away from darkness."""
         reach, periods = self._reach, self._sampler.check.dark
         lit = ~frames_in(self.times, ((start - reach, end + reach) for start, end in periods))
-        pieces = unbroken_ranges(self.times, self._sampler.readable)
-        return np.concatenate([start + true_ranges(lit[start:stop]) for start, stop in pieces])
+        return np.concatenate([a + true_ranges(lit[a:b]) for a, b in self._between_gaps])
+
+    @cached_property
+    def _between_gaps(self) -> Int[np.ndarray, "ranges 2"]:
+        return unbroken_ranges(self.times, self._sampler.readable)
 
     @property
     def _reach(self) -> float:
@@ -84,10 +87,11 @@ class VideoReader:
         dark, frozen = (frames_in(times, p, footage.gap_s / 2) for p in (check.dark, check.frozen))
         stalled = frames_in(times, sampler.stalls)
         # A freeze or a blackout is a stall too, which may reach a little further.
+        explained = frozen | dark
         for start, stop in true_ranges(stalled):
-            stalled[start:stop] = (frozen | dark)[start:stop].mean() < 0.5
+            stalled[start:stop] = explained[start:stop].mean() < 0.5
         skipped = (~examined | stalled) & ~dark | ~sampler.readable
-        for stop, start in unbroken_ranges(times, sampler.readable).ravel()[1:-1].reshape(-1, 2):
+        for stop, start in self._between_gaps.ravel()[1:-1].reshape(-1, 2):
             skipped[stop - 1 : start + 1] = True
         flags = {NOT_EXAMINED: skipped, FROZEN: frozen & ~dark & ~skipped, DARK: dark & ~skipped}
         return faults_of(sampler.source.name, times, flags)

@@ -17,7 +17,7 @@ _PAST = np.linspace(0.5, 1.5, _FRAMES)
 """How far back the frames of the past still are, as factors on the time to accept a change."""
 _LONGEST_GAP = 80
 """A gap in the recording gives fewer invalid segments than this."""
-_FLAT = 3
+MIN_DEVIATION = 3
 """Grey levels that are added to a still's deviation, so that a blank one stays blank."""
 
 
@@ -112,7 +112,7 @@ def standardise(
     """Removes each still's brightness and contrast, or those of `like`."""
     like = stills if like is None else like
     mean, variance = like.mean((-2, -1), keepdims=True), like.var((-2, -1), keepdims=True)
-    return (stills - mean) / (jnp.sqrt(variance + 1e-6) + _FLAT)
+    return (stills - mean) / (jnp.sqrt(variance + 1e-6) + MIN_DEVIATION)
 
 
 def describe(standardised: Float[Array, "n h w"]) -> Float[Array, "n d"]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from htsnet_jax.model.appearance.network import STILL_CELL
+from htsnet_jax.model.appearance.stills import MIN_DEVIATION
 from htsnet_jax.model.motion.flow import average_pool
 from htsnet_jax.training.synthetic.imaging import log_uniform
 
@@ -30,7 +31,6 @@ _SHADING_GRID, _MAX_LOG_SHADING = (3, 4), 0.4
 _MAX_NOISE = 1.5
 _MIN_COVER, _MIN_VISIBILITY = 0.4, 0.35
 """A positive cell is this much covered, and changed by this share of the still's deviation."""
-_FLAT = 3
 
 
 class LabelledStill(NamedTuple):
@@ -103,7 +103,9 @@ def _one(
     pixels = still
     for mask, paint in zip(masks, paints, strict=True):
         pixels += mask * (paint - pixels)
-    layers = jnp.stack([pixels, masks.max(axis=0), abs(pixels - still) / (still.std() + _FLAT)])
+    layers = jnp.stack(
+        [pixels, masks.max(axis=0), abs(pixels - still) / (still.std() + MIN_DEVIATION)]
+    )
     rows, columns = (
         _shift_matrix(side, (2 * draw - 1) * _MAX_SHIFT * (draws.shifted < _SHIFTED))
         for side, draw in zip(still.shape, (draws.shift_y, draws.shift_x), strict=True)

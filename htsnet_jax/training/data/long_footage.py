@@ -17,6 +17,7 @@ from PIL import Image
 from htsnet_jax.config import Config
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
+from htsnet_jax.model.appearance.stills import MIN_DEVIATION
 from htsnet_jax.training.data.cache import BACKGROUND_SAMPLES, Entry, frames_entry, index_frames
 from htsnet_jax.training.data.variety import VariedSample
 from htsnet_jax.video.decode import duration
@@ -31,7 +32,6 @@ _HELD_OUT_SLOTS = 0.25
 _MIN_SLOTS, _MAX_SLOTS = 2, 512
 _DESCRIPTOR_SIZE = (24, 16)
 _DESCRIPTOR_FRAMES = 20
-_FLAT = 3
 
 
 @dataclass(frozen=True)
@@ -129,4 +129,4 @@ def _describe(frames: list[np.ndarray]) -> np.ndarray:
     )
     usual = np.median(small, axis=0)
     both = np.stack([usual - usual.mean(), abs(small - usual).max(axis=0)])
-    return (both / (usual.std() + _FLAT)).ravel().astype(np.float32)
+    return (both / (usual.std() + MIN_DEVIATION)).ravel().astype(np.float32)

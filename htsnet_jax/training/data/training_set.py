@@ -14,6 +14,7 @@ from htsnet_jax.datasets.pretrained import Backbone
 from htsnet_jax.errors import UserError, collecting, raise_all
 from htsnet_jax.files import hash_json
 from htsnet_jax.model import resnet
+from htsnet_jax.model.detector import uses_synthesis
 from htsnet_jax.ranges import true_ranges
 from htsnet_jax.training import hosts
 from htsnet_jax.training.data import blobs
@@ -131,7 +132,7 @@ def prepare(
 ) -> TrainingSet:
     """Caches, splits and indexes the videos. Any fault in them is found here, before training."""
     kind, weak = InputKind.of(sources[0], config), any(source.anomalous for source in sources)
-    synthetic = config.training.synthesis and kind is InputKind.FRAMES
+    synthetic = uses_synthesis(config, kind)
     if not weak and not synthetic:
         raise UserError(
             "There is no positive example to learn from: every training video is normal, and "

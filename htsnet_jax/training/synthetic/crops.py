@@ -101,9 +101,13 @@ def _crop(draws: _Draws, shape_draws: ShapeDraws, plan: CropPlan, stacked: Array
     result += crowd * (patches.crowd - result)
     wrong_way = plan.backwards & plan.one_way
     moving, swept = (average_pool(x.astype(jnp.float32), CELL) for x in _motion_masks(result))
-    positive |= wrong_way & (moving > jnp.maximum(_MIN_COVER, _MIN_RELATIVE_COVER * moving.max()))
+    positive |= wrong_way & _well_covered(moving)
     negative &= ~positive & ~(wrong_way & (swept >= _MAX_NEGATIVE_COVER))
     return Crop(jnp.where(plan.backwards, result[::-1], result), positive, negative)
+
+
+def _well_covered(cover: Float[Array, "cells cells"]) -> Bool[Array, "cells cells"]:
+    return cover > jnp.maximum(_MIN_COVER, _MIN_RELATIVE_COVER * cover.max())
 
 
 def _motion_masks(
@@ -165,5 +169,5 @@ def _cell_labels(
     how, (moving, changing) = plan.augmentation, _motion_masks(scene)
     shown = average_pool(how.anomalous * jnp.where(how.pasted, pasted, moving) * (1 - crowd), CELL)
     swept = jnp.where(how.pasted, cover.max(axis=0), changing)
-    positive = shown > jnp.maximum(_MIN_COVER, _MIN_RELATIVE_COVER * shown.max())
+    positive = _well_covered(shown)
     return positive, ~positive & (average_pool(how.anomalous * swept, CELL) < _MAX_NEGATIVE_COVER)

@@ -59,8 +59,7 @@ def file_frames(source: Source, quiet: bool) -> Iterator[Frame]:
 
 def _in_place(source: Source, timeline: Timeline) -> Iterator[tuple[int, LazyPicture | None, str]]:
     """Each frame's position in the timeline, its picture, and its fault."""
-    failed: set[int] = set()
-    position, count, matrix = 0, len(timeline.times), None
+    position, count, matrix, failed = 0, len(timeline.times), None, False
     with open_container(source.path) as container:
         stream = container.streams.video[0]
         codec, aspect = stream.codec_context, float(stream.sample_aspect_ratio or 1)
@@ -70,16 +69,18 @@ def _in_place(source: Source, timeline: Timeline) -> Iterator[tuple[int, LazyPic
             # A lone packet that gives no frame and no error is a second field, or is never shown.
             if stop != position + 1 or not position or failed or codec.name == "hevc":
                 yield from ((i, None, "broken") for i in range(position, stop))
-            if stop > position:
-                failed.clear()
 
-        for frame in _decode(source, container, failed):
+        for frame in _decode(source, container):
+            if frame is None:
+                failed = True
+                continue
             packet = position if frame.pts is None else frame.pts
             if known is not None and packet < count:
                 own = int(known[packet])
             else:
                 own = packet if frame.key_frame or not codec.has_b_frames else position
             yield from dropped(min(own, count))
+            failed &= min(own, count) <= position
             if (position := max(position, own) + 1) > count:
                 return
             matrix = matrix or _display_matrix(frame)
@@ -90,8 +91,8 @@ def _in_place(source: Source, timeline: Timeline) -> Iterator[tuple[int, LazyPic
         yield from dropped(count)
 
 
-def _decode(source: Source, container: Any, failed: set[int]) -> Iterator[Any]:
-    """Frames whose `pts` is their packet's number. The packets that fail are added to `failed`."""
+def _decode(source: Source, container: Any) -> Iterator[Any]:
+    """Frames whose `pts` is their packet's number, and None for each picture that fails."""
     import av
 
     number = 0
@@ -101,7 +102,8 @@ def _decode(source: Source, container: Any, failed: set[int]) -> Iterator[Any]:
         try:
             yield from packet.decode()
         except av.InvalidDataError:
-            failed.update([number - 1] * counts)
+            if counts:
+                yield None
         except av.FFmpegError as error:
             raise UserError(f"{source.path} cannot be decoded ({error.strerror}).") from None
 
