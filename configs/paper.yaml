@@ -8,6 +8,8 @@ graph:
   hidden: 32
   dropout: 0.6
   anchored: false
+novelty:
+  enabled: false
 training:
   synthesis: false
 weak:

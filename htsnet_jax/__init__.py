@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "Config": "config",
+    "Model": "commands.model",
     "UserError": "errors",
     "bench": "commands.bench",
     "calibrate": "commands.calibrate",
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from htsnet_jax.commands.evaluate import evaluate_scores as evaluate_scores
     from htsnet_jax.commands.load import load as load
     from htsnet_jax.commands.load import read_segments as read_segments
+    from htsnet_jax.commands.model import Model as Model
     from htsnet_jax.commands.predict import predict as predict
     from htsnet_jax.commands.table import table as table
     from htsnet_jax.commands.train import train as train

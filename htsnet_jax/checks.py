@@ -21,7 +21,17 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _NUMBERS: dict[Any, Any] = {int: numbers.Integral, float: numbers.Real}
-_NAMES = {int: "a whole number", float: "a number", bool: "True or False", NoneType: "None"}
+_NAMES: dict[Any, str] = {
+    int: "a whole number",
+    float: "a number",
+    bool: "True or False",
+    NoneType: "None",
+    "Config": "a Config (load_config makes one)",
+    "Module": "an instance of a flax.linen.Module",
+    "Callable": "a function",
+    "Mapping": "a dict",
+    "ndarray": "a NumPy array",
+}
 # pathlib shortens "gs://" to "gs:/". A single letter before the colon is a Windows drive.
 _URL = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)
 
@@ -48,13 +58,15 @@ def checked(command: Callable[P, R]) -> Callable[P, R]:
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         bound = signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():
-            annotation = signature.parameters[name].annotation
-            options = get_args(annotation) if isinstance(annotation, UnionType) else [annotation]
+            if (annotation := signature.parameters[name].annotation) in (Any, signature.empty):
+                continue
+            options = get_args(annotation) if get_origin(annotation) is UnionType else [annotation]
             if any(get_origin(o) is Iterable for o in options) and _is_collection(value):
                 bound.arguments[name] = value = list(value)  # A generator can be read only once.
             require_type(f"The argument {name} of {command.__name__}()", value, annotation)
-            if os.PathLike[str] in options and value is not None:
-                for path in as_list(value):
+            if os.PathLike[str] in options:
+                paths = value if isinstance(value, list) else [value]
+                for path in (path for path in paths if isinstance(path, str | os.PathLike)):
                     refuse_url("An input" if name == "inputs" else f"--{name}", path)
         return command(*bound.args, **bound.kwargs)
 
@@ -95,5 +107,4 @@ def _describe(annotation: Any) -> str:
     if origin is Iterable:
         return f"a list (each {_describe(inner[0])})"
     name = (origin or annotation).__name__
-    hint = " (load_config makes one)" if name == "Config" else ""
-    return _NAMES.get(annotation, f"a {name}{hint}")
+    return _NAMES.get(annotation) or _NAMES.get(name, f"a {name}")

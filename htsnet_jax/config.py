@@ -194,6 +194,32 @@ class Appearance(_Section):
 
 
 @dataclass(frozen=True)
+class Novelty(_Section):
+    """The novelty cue for features and backbones: a segment's distance from those most like it."""
+
+    prefix = "novelty."
+
+    enabled: bool = True
+    """Use this cue."""
+    memory: int = 64
+    """The number of prototypes of normal segments that the model keeps."""
+    reach: int = 14
+    """A segment is also compared with those of its own video, up to this many away."""
+    neighbours: int = 2
+    """The nearest prototypes, and the nearest segments, whose distances are averaged."""
+    width: int = 128
+    """Features are shortened to this length before they are compared."""
+    weight: float = 4.5
+    """A factor on this cue's logit. It is added to the encoder's, which is overconfident."""
+
+    def _check(self) -> None:
+        self._require(_POSITIVE, "memory", "reach", "width", "weight")
+        most = min(self.memory // 2, self.reach)
+        wanted = "from 1 to novelty.reach, and at most half of novelty.memory"
+        self._require(_Rule(wanted, lambda n: 0 < n <= most), "neighbours")
+
+
+@dataclass(frozen=True)
 class Graph(_Section):
     """The graph head. The settings from squash to gain apply only if anchored is true."""
 
@@ -213,6 +239,8 @@ class Graph(_Section):
     """Start from the encoder's logits and learn a correction. False uses the paper's head."""
     squash: float = 1.75
     """Logits are squashed into (-1, 1). Those beyond this value saturate."""
+    feature_squash: float = 5.0
+    """The same for features and backbones, whose logits spread further."""
     max_correction: float = 0.25
     """The largest learned correction to a squashed logit."""
     decay: float = 0.8
@@ -225,7 +253,8 @@ class Graph(_Section):
     """The initial value of the learned factor on each branch's output."""
 
     def _check(self) -> None:
-        self._require(_POSITIVE, "reach", "hidden", "squash", "logit_width", "sharpness", "gain")
+        self._require(_POSITIVE, "reach", "hidden", "squash", "feature_squash")
+        self._require(_POSITIVE, "logit_width", "sharpness", "gain")
         self._require(_NOT_NEGATIVE, "max_correction", "decay")
         least = 6 * (self.reach or 1)
         self._require(_Rule("over six times graph.reach", lambda size: size > least), "window")
@@ -390,11 +419,14 @@ class Machine(_Section):
     """The number of this process, from 0."""
     log_every: int = 50
     """Steps between log lines. The host waits for the device only then."""
+    validate_every: int = 1000
+    """Steps between measurements on DATA/val/. It is also measured at the end of each phase."""
     save_every_s: float = 60.0
     """Seconds between checkpoints."""
 
     def _check(self) -> None:
         self._require(_POSITIVE, "memory_mb", "steps_per_dispatch", "processes", "log_every")
+        self._require(_POSITIVE, "validate_every")
         self._require(_NOT_NEGATIVE, "save_every_s", "process")
         self._require(_Rule("below machine.processes", lambda n: n < self.processes), "process")
         if bool(self.coordinator) != (self.processes > 1):
@@ -445,7 +477,7 @@ class Config(_Section):
     seed: int = 0
     """Seeds the initial weights and every random draw."""
     steps: int | None = None
-    """First-phase steps. Null means 1,000 to 4,000 by footage length, or 400 for features."""
+    """First-phase steps. Null means 1,000 to 4,000 by footage length, or 200 for features."""
     fps: float | None = None
     """The frame rate. Frame folders and raw streams need it. It replaces a video file's clock."""
     fps_for_files: bool = True
@@ -458,6 +490,7 @@ class Config(_Section):
     flow: Flow = Flow()
     encoder: Encoder = Encoder()
     appearance: Appearance = Appearance()
+    novelty: Novelty = Novelty()
     graph: Graph = Graph()
     training: Training = Training()
     weak: Weak = Weak()
@@ -493,6 +526,9 @@ def with_settings(section: Any, settings: dict[str, Any], prefix: str = "") -> A
 
 def recipe(config: Config) -> dict[str, Any]:
     """The settings that decide a run's result."""
-    unused = ["machine.", "table.", *["appearance."] * (not config.appearance.enabled)]
-    used = {k: v for k, v in flatten(config).items() if not k.startswith(tuple(unused))}
-    return used | {"appearance.enabled": config.appearance.enabled}
+    flat = flatten(config)
+    switches = {name: flat[name] for name in ("appearance.enabled", "novelty.enabled")}
+    unused = [name.removesuffix("enabled") for name, enabled in switches.items() if not enabled]
+    return {
+        k: v for k, v in flat.items() if not k.startswith(("machine.", "table.", *unused))
+    } | switches

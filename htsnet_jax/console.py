@@ -12,6 +12,20 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 @contextmanager
+def without_warnings() -> Iterator[None]:
+    """For work that is repeated, and would repeat its warnings."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.WARNING
+
+    log.addFilter(keep)
+    try:
+        yield
+    finally:
+        log.removeFilter(keep)
+
+
+@contextmanager
 def progress_bar(title: str, total: float | None, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `update(completed=..., note=...)`. The bar is drawn on a terminal only."""
     bar = progress.Progress(

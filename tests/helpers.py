@@ -55,8 +55,8 @@ def write_small_scene(root):
     return root
 
 
-def weights(run):
-    return hash_weights(RunFolder.open(run).variables())
+def weights(run, encoder=None):
+    return hash_weights(RunFolder.open(run, encoder).variables())
 
 
 def read_csv(path):

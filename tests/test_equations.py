@@ -106,9 +106,10 @@ def test_variance_comes_from_the_crops_or_else_from_dropout():
     detector, key = for_features(3), jax.random.key(0)
     variables, rows = initial_variables(detector), jax.random.normal(key, (2, 3, 4))
     each = expit([jax.jit(detector.encode)(variables, rows[:, i, None]).logit for i in range(3)])
-    found = crop_statistics(detector, 3, variables, rows, key)
+    found = crop_statistics(detector, 3, variables, rows, np.zeros(len(rows)), key)
     np.testing.assert_allclose(found, [each.mean(0), each.var(0)], atol=1e-6)
-    assert (crop_statistics(for_features(1), 1, variables, rows[:, :1], key)[1] > 1e-6).all()
+    found = crop_statistics(for_features(1), 1, variables, rows[:, :1], np.zeros(len(rows)), key)
+    assert (found[1] > 1e-6).all()
 
 
 def test_kept_segments_pass_both_conditions():

@@ -1,12 +1,18 @@
+import json
 import shutil
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import htsnet_jax
 from htsnet_jax import UserError
-from htsnet_jax.config import Footage
+from htsnet_jax.config import Footage, Novelty
+from htsnet_jax.datasets.layout import find_dataset
+from htsnet_jax.model.novelty import NoveltyCue
+from htsnet_jax.training.data.training_set import prepare
+from htsnet_jax.training.weak.novelty import fit_novelty
 from htsnet_jax.video.features import read_features, row_edges
 from htsnet_jax.video.input_spec import InputKind, InputSpec
 from htsnet_jax.video.readers import open_reader
@@ -46,8 +52,22 @@ def test_every_form_gives_the_same_rows(tmp_path):
     np.testing.assert_equal(found, {"cube": ROWS, "flat": one, "text": one, "split": ROWS})
 
 
+def test_crops_may_come_first_or_in_files_as_ur_dmu_saves_them(tmp_path):
+    videos = {f"v{n}_i3d": np.random.default_rng(n).random((n, 10, 3), "f4") for n in (7, 10, 30)}
+    for form in ("rows", "crops", "files"):
+        (tmp_path / form).mkdir()
+    for name, rows in videos.items():
+        np.save(tmp_path / "rows" / name, rows)
+        np.save(tmp_path / "crops" / name, rows.swapaxes(0, 1))
+        for crop in range(10):
+            np.save(tmp_path / "files" / f"{name}_{crop}", rows[:, crop])
+    for folder in tmp_path.iterdir():
+        found = {source.name: read_features(source) for source in find_inputs([folder], None)}
+        np.testing.assert_equal(found, videos)
+
+
 def test_an_incomplete_set_of_crops_is_refused(tmp_path):
-    for name in ("a__0", "a__1", "b__0"):
+    for name in ("a__0", "a__1", "a__2", "b__0", "b__2"):
         np.save(tmp_path / f"{name}.npy", ROWS[:, 0])
     with pytest.raises(UserError, match=r"b__1\.npy is missing"):
         find_inputs([tmp_path], None)
@@ -59,7 +79,7 @@ def test_an_incomplete_set_of_crops_is_refused(tmp_path):
         (np.zeros((0, 3)), "is empty"),
         (np.full((2, 3), np.nan), "holds values that are not finite"),
         (np.zeros((2, 4)), "has features of width 4, but the run's have 3"),
-        (np.zeros((10, 32, 3)), "reads as 10 rows of 32 crops"),
+        (np.zeros((7, 32, 3)), "reads as 7 rows of 32 crops"),
         (np.zeros(3), "has the shape"),
         (np.array([{}], object), "holds no array of numbers"),
         (None, "holds no array of numbers: it is empty"),
@@ -132,3 +152,61 @@ def test_videos_with_no_event_are_reported(tmp_path, caplog):
     htsnet_jax.train(tiny(settings), data, tmp_path / "run")
     assert {"video": "calm", "class": "Fire"} in read_csv(tmp_path / "run/videos_without_event.csv")
     assert "have no event" in caplog.text
+
+    # One crop of a video scores like that crop twice.
+    rows = np.load(data / "test/Fire/Firetest0.npy")
+    np.save(tmp_path / "lone__5.npy", rows[:, 1])
+    model = htsnet_jax.Model.open(tmp_path / "run")
+    found = model.predict(tmp_path / "lone__5.npy").scores
+    np.testing.assert_array_equal(found, model.predict(rows[:, [1, 1]]).scores)
+
+
+def test_novelty_is_the_mean_distance_to_the_nearest_segments_and_prototypes():
+    rng, cue = np.random.default_rng(0), NoveltyCue(Novelty(memory=5, reach=3, width=4))
+    nodes, prototypes = rng.normal(size=(20, 4)), rng.normal(size=(5, 4))
+    mask = np.isin(np.arange(20), [0, 1, 2, 4, 5, 6, 7, 8, 13, 18, 19])
+    found = cue.distance({"prototypes": prototypes}, jnp.array(nodes), jnp.array(mask))
+    for i in np.flatnonzero(mask):
+        near = [j for j in np.flatnonzero(mask) if 0 < abs(i - j) <= 3]
+        own, known = (
+            sorted(np.linalg.norm(nodes[i] - x, axis=1)) for x in (nodes[near], prototypes)
+        )
+        assert found[i] == pytest.approx(np.mean(own[:2] + known[len(own) : 2] + known[:2]), 1e-5)
+
+
+def test_novelty_counts_only_where_it_tells_the_videos_apart(learned, tmp_path):
+    def effect(data):
+        config = tiny(QUICK | {"machine.cache": str(tmp_path / "cache")})
+        cached = prepare(find_dataset(data).train, config)
+        return float(fit_novelty(NoveltyCue(config.novelty), cached, config)["slope"])
+
+    swapped = shutil.copytree(learned[0], tmp_path / "swapped")
+    for old, new in (("Normal", "Calm"), ("Fire", "normal"), ("Fight", "Normal-too")):
+        (swapped / "train" / old).rename(swapped / "train" / new)
+    assert effect(learned[0]) > 0
+    assert effect(swapped) == 0
+
+
+def test_a_long_video_is_scored_in_pieces_as_it_is_whole(learned):
+    data, run, _ = learned
+    rows = np.concatenate([np.load(path) for path in sorted(data.glob("test/*/*.npy"))])
+    variables, score = htsnet_jax.load(run)
+    found = htsnet_jax.Model.open(run).predict(rows).scores
+    np.testing.assert_allclose(found, jax.jit(score)(variables, rows[:, None]), atol=1e-5)
+
+
+def test_a_table_compares_on_validation_videos_and_then_tests_the_same_runs(learned, tmp_path):
+    data = shutil.copytree(learned[0], tmp_path / "data")
+    for path in data.glob("test/*/*test[01].npy"):
+        (folder := data / "val" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        np.save(folder / path.name.replace("test", "val"), np.load(path)[::-1])
+    config, run = tiny(QUICK | {"table.seeds": 1}), tmp_path / "out/runs/htsnet-seed0"
+    first = htsnet_jax.table(config, data, tmp_path / "out", on="val")
+    assert first.rows[0].auc_mean == json.loads((run / "val.json").read_text())["auc_video"] == 1
+    assert "validation video" in (tmp_path / "out/val/table.md").read_text("utf-8")
+    assert not (run / "eval").exists()
+    assert weights(run) == weights(learned[1])
+    rows = htsnet_jax.table(config, data, tmp_path / "out").rows
+    assert rows[0].auc_mean == pytest.approx(learned[2].metrics["auc"])
+    assert rows[1].method == "Without the novelty cue"
+    assert rows[1].difference == pytest.approx(rows[1].auc_mean - rows[0].auc_mean)

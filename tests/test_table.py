@@ -11,10 +11,11 @@ from sklearn.metrics import roc_auc_score
 
 import htsnet_jax
 from htsnet_jax import Config, UserError, load_config
-from htsnet_jax.auc_table.bootstrap import interval, resampled_auc
+from htsnet_jax.auc_table.bootstrap import Bootstrap, resampled_auc
 from htsnet_jax.auc_table.charts import write_charts
 from htsnet_jax.auc_table.formats import notes_for, write_tables
 from htsnet_jax.auc_table.jobs import MAIN, Job, plan_jobs
+from htsnet_jax.auc_table.other_methods import OtherMethod
 from htsnet_jax.auc_table.published import Published, find_published
 from htsnet_jax.auc_table.rows import measured_rows, published_rows
 from htsnet_jax.auc_table.trials import Frames, Trial
@@ -51,6 +52,11 @@ def test_a_resample_has_the_auc_of_its_videos_laid_end_to_end(seed, copies):
     assert resampled_auc(scored, np.array([copies]))[0] == pytest.approx(pooled_auc(laid))
 
 
+def interval(samples):
+    bootstrap = Bootstrap(samples[0])
+    return bootstrap.interval(bootstrap.mean_auc(samples))
+
+
 def test_the_interval_comes_from_whole_videos():
     scored = videos(0, 12)
     pairs, rng = list(scored.values()), np.random.default_rng(1)
@@ -58,13 +64,15 @@ def test_the_interval_comes_from_whole_videos():
     assert interval([scored]) == pytest.approx(np.quantile(plain, [0.025, 0.975]), abs=0.012)
     longer = {name: (t.repeat(20), s.repeat(20)) for name, (t, s) in scored.items()}
     assert interval([longer]) == pytest.approx(interval([scored]))
-    assert interval([videos(0, 4)]) is None
+    assert interval([videos(0, 4)]) == (None, None)
 
 
 def test_rows_are_means_over_seeds_with_halves_in_natural_order():
     samples = [videos(0), videos(1), videos(2)]
     jobs = [Job(MAIN, Config(seed=seed), None, None) for seed in range(3)]
-    whole, alike, near, smoothed, encoder = measured_rows(jobs, [*map(trial, samples)], True)
+    whole, alike, near, smoothed, encoder = measured_rows(
+        jobs, [*map(trial, samples)], list(samples[0])
+    )
     each = [pooled_auc(s.values()) for s in samples]
     assert (whole.auc_mean, whole.auc_std) == pytest.approx((np.mean(each), np.std(each, ddof=1)))
     assert whole.auc_even == pytest.approx(
@@ -87,7 +95,7 @@ def test_folds_are_pooled_and_draws_are_averaged():
     first, second = videos(0), {f"other{k}": (t, s + 1) for k, (t, s) in videos(1).items()}
 
     def rows(protocol, *trials):
-        return measured_rows([Job("x", Config(), protocol, k) for k in (1, 2)], trials, False)
+        return measured_rows([Job("x", Config(), protocol, k) for k in (1, 2)], trials, [])
 
     (pooled,) = rows("weak-cv", trial(first), trial(second))
     (drawn,) = rows("weak-6+4", trial(first), trial(second))
@@ -99,12 +107,44 @@ def test_folds_are_pooled_and_draws_are_averaged():
     assert rows("weak-cv", trial(first), None) == []
 
 
+def test_a_score_file_is_compared_in_pairs_on_the_frames_that_it_has(tmp_path):
+    ours, rng = videos(0, 12), np.random.default_rng(1)
+    theirs = {name: (t[4:], (s + rng.normal(size=40))[4:]) for name, (t, s) in ours.items()}
+    del theirs["clip9"]
+    lines = [f"{k}.avi,{i},{x}" for k, (_, s) in theirs.items() for i, x in enumerate(s, start=5)]
+    (tmp_path / "a.csv").write_text("\n".join(["video,frame,score", *lines]))
+    other = OtherMethod.read("Predictor", tmp_path / "a.csv", list(ours))
+    *_, row = measured_rows([Job(MAIN, Config(), None, None)], [trial(ours)], [], [other])
+
+    def difference(names):
+        same_frames = [(ours[name][0][4:], ours[name][1][4:]) for name in names]
+        return pooled_auc([theirs[name] for name in names]) - pooled_auc(same_frames)
+
+    assert (row.source, row.auc_mean) == ("score file", pytest.approx(pooled_auc(theirs.values())))
+    assert row.difference == pytest.approx(difference(theirs))
+    plain = [difference(rng.choice(list(theirs), 11)) for _ in range(400)]
+    ends = np.quantile(plain, [0.025, 0.975])
+    assert (row.difference_low, row.difference_high) == pytest.approx(ends, abs=0.008)
+    assert "lacks 84 of 480 frames: frames 1-4 of clip8, clip10, clip11 and 8 more" in row.note
+    assert "all frames of clip9" in row.note
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("clip8,0,1", "from 0"), ("x,1,1", "names 'x' but"), ("clip8,41,1", "has only 40")],
+)
+def test_a_score_file_for_other_frames_is_refused(tmp_path, line, message):
+    (tmp_path / "a.csv").write_text(f"video,frame,score\n{line}")
+    with pytest.raises(UserError, match=message):
+        OtherMethod.read("x", tmp_path / "a.csv", ["clip8"]).scores({"clip8": 40})
+
+
 def test_names_stay_text_and_a_shortfall_is_stated(tmp_path):
     name = r"=a|b & $c_1$ <i> \x 50%"
-    theirs = Published("Set", "", True, "a paper", "Them", {"Them": 99.5})
-    rows = measured_rows([Job(name, Config(), None, None)], [trial(videos(0))], True)
+    theirs = Published("Set", "", True, "a paper", {"Them": 99.5}, "Them")
+    rows = measured_rows([Job(name, Config(), None, None)], [trial(videos(0))], list(videos(0)))
     rows += published_rows(theirs)
-    write_tables(tmp_path, rows, notes_for(rows, theirs))
+    write_tables(tmp_path, rows, notes_for(rows, theirs, "all frames"))
     write_charts(tmp_path, rows)
     ours, published = read_csv(tmp_path / "table.csv")
     assert (ours["method"], ours["source"], ours["seeds"]) == ("'" + name, "measured", "1")
@@ -120,12 +160,14 @@ def test_names_stay_text_and_a_shortfall_is_stated(tmp_path):
 
 def test_published_rows_go_with_the_labels_in_any_form(real_data, scene):
     dataset = open_dataset(real_data / "ucsd-ped1", Config())
-    found = find_published(read_labels(real_data / "formats/ucsd/UCSDped1.m").match(dataset.test))
+    found = find_published(
+        read_labels(real_data / "formats/ucsd/UCSDped1.m").match(dataset.test), dataset.test[0]
+    )
     printed = read_csv(real_data / "published-ped1.csv")
     assert found.auc_percent == {row["method"]: float(row["auc_percent"]) for row in printed}
-    assert found == find_published(with_labels(dataset, None, None, False).truths)
+    assert found == find_published(with_labels(dataset, None, None, False).truths, dataset.test[0])
     other = with_labels(open_dataset(scene, tiny()), None, None, False)
-    assert find_published(other.truths) is None
+    assert find_published(other.truths, dataset.test[0]) is None
 
 
 def test_variants_are_layered_over_the_table_s_own_settings(tmp_path, scene):

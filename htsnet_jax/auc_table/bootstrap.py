@@ -1,6 +1,6 @@
 """Bootstraps a pooled AUC. A video's frames are correlated, so whole videos are resampled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float, Real
@@ -32,12 +32,24 @@ def resampled_auc(
     return ((copies @ np.array(wins)) * copies).sum(axis=1) / np.where(pairs, pairs, np.nan)
 
 
-def interval(samples: Sequence[ScoredVideos]) -> tuple[float, float] | None:
-    """The 95% interval of the samples' mean AUC. None for too few videos to estimate it."""
-    names = {name: i for i, name in enumerate(sorted({name for s in samples for name in s}))}
-    if (count := len(names)) < _MIN_VIDEOS:
-        return None
-    copies = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-    each = [resampled_auc(videos, copies[:, [names[n] for n in videos]]) for videos in samples]
-    low, high = np.nanquantile(np.mean(each, axis=0), [0.025, 0.975])
-    return float(low), float(high)
+class Bootstrap:
+    """Resamples of a set of videos. Rows that share them can be compared in pairs."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._numbers = {name: i for i, name in enumerate(sorted(set(names)))}
+        count, rng = len(self._numbers), np.random.default_rng(0)
+        self._copies = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+
+    def mean_auc(self, samples: Sequence[ScoredVideos]) -> Float[np.ndarray, " resamples"]:
+        columns = ([self._numbers[name] for name in videos] for videos in samples)
+        each = map(resampled_auc, samples, (self._copies[:, own] for own in columns))
+        return np.mean(list(each), axis=0)
+
+    def interval(
+        self, values: Float[np.ndarray, " resamples"]
+    ) -> tuple[float | None, float | None]:
+        """The middle 95%. None for too few videos to estimate it."""
+        if len(self._numbers) < _MIN_VIDEOS:
+            return None, None
+        low, high = np.nanquantile(values, [0.025, 0.975])
+        return float(low), float(high)

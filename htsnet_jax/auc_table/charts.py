@@ -6,10 +6,11 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from htsnet_jax.auc_table.rows import FALSE_POSITIVE_RATES, MEASURED, PUBLISHED, Row
+from htsnet_jax.auc_table.rows import FALSE_POSITIVE_RATES, MEASURED, PUBLISHED, SCORE_FILE, Row
 
 _STYLES = {
     MEASURED: {"color": "#2b6cb0", "label": "measured, with its 95% interval"},
+    SCORE_FILE: {"color": "#d69e2e", "label": "from a score file"},
     PUBLISHED: {"color": "#c4c9d0", "label": "published, unchecked"},
 }
 
@@ -47,7 +48,7 @@ def _bars(rows: Sequence[Row]) -> Figure:
         axes.text(101, y, _figures(row), va="center")
     axes.set_yticks(range(len(rows)), [_name(row) for row in rows])
     axes.set(xlim=(0, 100), ylim=(-0.7, len(rows) - 0.3), xlabel="Frame-level AUC, %")
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 

@@ -22,9 +22,11 @@ class TableFolder:
     path: Path
     format: int
     digests: dict[str, str | None]
+    on_val: bool
+    """The table of the validation videos has files of its own, and shares the runs."""
 
     @staticmethod
-    def for_data(path: Path, labelled: LabelledDataset) -> "TableFolder":
+    def for_data(path: Path, labelled: LabelledDataset, on_val: bool) -> "TableFolder":
         """Refuses a folder that holds anything but a table of this data. It writes nothing."""
         digests = {
             "train": digest_of(labelled.dataset.train),
@@ -32,11 +34,11 @@ class TableFolder:
             "labels": labelled.labels_digest,
         }
         if (stored := read_record(path, _RECORD, "table")) is None:
-            return TableFolder(path, migrations.FORMAT, digests)
+            return TableFolder(path, migrations.FORMAT, digests, on_val)
         version = migrations.format_of(path, stored)
         if any(stored.get(name) != digest for name, digest in digests.items()):
             raise UserError(f"{path} holds a table of other data or labels. Choose another --out.")
-        return TableFolder(path, version, digests)
+        return TableFolder(path, version, digests, on_val)
 
     def create(self) -> None:
         write_json(self.path / _RECORD, {"format": self.format} | self.digests)
@@ -45,9 +47,13 @@ class TableFolder:
         return self.path / "runs" / job.name
 
     def trial_of(self, job: Job) -> Path:
-        return self.path / "runs" / f"{job.name}.npz"
+        return self.results / "runs" / f"{job.name}.npz"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "val" if self.on_val else self.path
 
     def write(self, rows: Sequence[Row], notes: Sequence[str]) -> None:
-        with atomic_folder(self.path) as folder:
+        with atomic_folder(self.results) as folder:
             write_tables(folder, rows, notes)
             write_charts(folder, rows)

@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from htsnet_jax.auc_table.published import Published
-from htsnet_jax.auc_table.rows import MEASURED, Row
+from htsnet_jax.auc_table.rows import PUBLISHED, Row
 from htsnet_jax.csv_files import write_csv
 from htsnet_jax.datasets.splits import ONE_CLASS
 
@@ -25,18 +25,20 @@ _LATEX = {
 }
 
 
-def notes_for(rows: Sequence[Row], published: Published | None) -> list[str]:
-    ours = [row for row in rows if row.source == MEASURED]
+def notes_for(rows: Sequence[Row], published: Published | None, scored: str) -> list[str]:
+    """`scored` says what the AUC is computed over."""
+    ours = [row for row in rows if row.source != PUBLISHED]
     notes = [
-        "AUC is in percent, over all test frames pooled, with no rescaling per video. It is the "
+        f"AUC is in percent, over {scored}, with no rescaling per video. It is the "
         "mean ± the standard deviation over seeds (and draws). The interval comes from resampling "
         "whole videos. It does not include the variation between seeds. Training is the time of "
-        "one run, including compiling but not decoding.",
+        "one run, including compiling but not decoding. A difference is from the first row, and "
+        "its interval resamples the same videos for both.",
         *(row.note for row in ours if row.note),
     ]
     if _has_normal_videos(rows):
         notes.append(
-            "Some test videos are normal. The video oracle is the AUC from knowing only which "
+            "Some videos are normal. The video oracle is the AUC from knowing only which "
             "videos have an anomaly. The column before it is the AUC over just those videos."
         )
     if published is None:
@@ -50,9 +52,9 @@ def notes_for(rows: Sequence[Row], published: Published | None) -> list[str]:
         f"The published rows are from {published.source}. They are unchecked, and their protocols "
         "differ or are not stated."
     )
-    claim = published.auc_percent[published.claim]
+    claim = published.auc_percent.get(published.claim, 0)
     for row in ours:
-        if row.protocol == ONE_CLASS and row.false_alarm_rate is not None:
+        if claim and row.protocol == ONE_CLASS and row.false_alarm_rate is not None:
             gap = 100 * row.auc_mean - claim
             verdict = "passes" if gap > 0 else "falls short of"
             within = row.auc_low and row.auc_high and row.auc_low < claim / 100 < row.auc_high
@@ -75,6 +77,14 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
     def between(row: Row) -> str:
         return "-".join(f"{100 * x:.1f}" for x in (row.auc_low, row.auc_high) if x is not None)
 
+    def difference(row: Row) -> str:
+        if row.difference is None:
+            return ""
+        ends = [
+            f"{100 * x:+.2f}" for x in (row.difference_low, row.difference_high) if x is not None
+        ]
+        return f"{100 * row.difference:+.2f}" + f" ({' to '.join(ends)})" * bool(ends)
+
     easy = _has_normal_videos(rows)
     columns: dict[str, Callable[[Row], str]] = {
         "Method": lambda row: " ".join(row.method.split()),
@@ -82,6 +92,7 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
         "Source": lambda row: row.source,
         "AUC": lambda row: percent(row.auc_mean) + spread(row),
         "95% interval": between,
+        "Difference": difference,
         "Odd": lambda row: percent(row.auc_odd),
         "Even": lambda row: percent(row.auc_even),
         "In anomalous videos": lambda row: percent(row.auc_anomalous_videos) * easy,

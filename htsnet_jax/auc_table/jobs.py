@@ -13,9 +13,10 @@ from htsnet_jax.runs.migrations import stable_recipe
 from htsnet_jax.video.sources import Source
 
 MAIN = "HTSNet"
-ABLATIONS = NO_MEMORY, NO_MOTION, SIMILARITY, TEMPORAL, SMOOTHED, ENCODER = (
+ABLATIONS = NO_MEMORY, NO_MOTION, NO_NOVELTY, SIMILARITY, TEMPORAL, SMOOTHED, ENCODER = (
     "Without the memory",
     "Without the motion cue",
+    "Without the novelty cue",
     "Similarity branch alone",
     "Temporal branch alone",
     "Encoder with Gaussian smoothing",
@@ -30,6 +31,8 @@ class Job:
     config: Config
     protocol: str | None
     fold: int | None
+    split: splits.Split | None = None
+    """The folds, if they come from a file."""
 
     @property
     def name(self) -> str:
@@ -38,7 +41,8 @@ class Job:
 
     @property
     def digest(self) -> str:
-        return hash_json([stable_recipe(self.config), self.protocol, self.fold])
+        given = [self.split] if self.split else []
+        return hash_json([stable_recipe(self.config), self.protocol, self.fold, *given])
 
     @property
     def sample(self) -> tuple[int, int | None]:
@@ -46,8 +50,13 @@ class Job:
         return self.config.seed, None if self.protocol == splits.CROSS_VALIDATED else self.fold
 
 
-def plan_jobs(config: Config, videos: Mapping[str, Source]) -> list[Job]:
-    """The config's own runs come first. A mistake in any variant is found before any training."""
+def plan_jobs(
+    config: Config, videos: Mapping[str, Source], split: splits.Split | None = None
+) -> list[Job]:
+    """The config's own runs come first. A mistake in any variant is found before any training.
+
+    The rows that name no protocol use the folds of `split`, if it is given.
+    """
     table, base = config.table, replace(config, table=Table())
     jobs: list[Job] = []
     names = {_slug(name): name for name in ABLATIONS}
@@ -59,14 +68,18 @@ def plan_jobs(config: Config, videos: Mapping[str, Source]) -> list[Job]:
             )
         names[slug] = variant.name
         try:
-            jobs += _jobs_of(variant, base, variant.protocol or table.protocol, videos)
+            jobs += _jobs_of(variant, base, variant.protocol or table.protocol, videos, split)
         except UserError as error:
             raise UserError(f"The table's row {variant.name!r}: {error}") from None
     return jobs
 
 
 def _jobs_of(
-    variant: Variant, base: Config, protocol: str | None, videos: Mapping[str, Source]
+    variant: Variant,
+    base: Config,
+    protocol: str | None,
+    videos: Mapping[str, Source],
+    split: splits.Split | None,
 ) -> list[Job]:
     if protocol not in (None, *splits.PROTOCOLS):
         raise UserError(
@@ -81,8 +94,10 @@ def _jobs_of(
     folds: list[int | None] = [None]
     if protocol in (splits.CROSS_VALIDATED, splits.SIX_FOUR):
         folds = list(splits.draw_split(protocol, videos, config.seed))
+    if split := None if protocol else split:
+        folds, protocol = list(split), splits.GIVEN
     return [
-        Job(variant.name, replace(config, seed=config.seed + offset), protocol, fold)
+        Job(variant.name, replace(config, seed=config.seed + offset), protocol, fold, split)
         for offset in range(variant.seeds)
         for fold in folds
     ]

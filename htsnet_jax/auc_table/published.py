@@ -8,7 +8,8 @@ import yaml
 
 from htsnet_jax.datasets.labels.truth import Truth
 from htsnet_jax.files import hash_json
-from htsnet_jax.video.sources import natural_key
+from htsnet_jax.video.features import read_features
+from htsnet_jax.video.sources import Source, natural_key
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,11 @@ class Published:
     tuned_on_odd: bool
     """Whether our settings were chosen on its odd-numbered test videos."""
     source: str
-    claim: str
-    """The row of the method that this project implements."""
     auc_percent: dict[str, float]
+    claim: str = ""
+    """The row of the method that this project implements."""
+    features: list[int] | None = None
+    """The shape of each video's features, if the figures hold only for one set of them."""
 
 
 def fingerprint(truths: Mapping[str, Truth]) -> str:
@@ -30,6 +33,8 @@ def fingerprint(truths: Mapping[str, Truth]) -> str:
     return hash_json([sorted((int(r.start), int(r.end)) for r in t.ranges) for t in ordered])
 
 
-def find_published(truths: Mapping[str, Truth]) -> Published | None:
+def find_published(truths: Mapping[str, Truth], example: Source) -> Published | None:
     entries = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
-    return next((Published(**e) for e in entries if e["ranges"] == fingerprint(truths)), None)
+    shape = list(read_features(example).shape) if example.is_features else None
+    known = (Published(**entry) for entry in entries if entry["ranges"] == fingerprint(truths))
+    return next((found for found in known if found.features in (None, shape)), None)

@@ -25,3 +25,13 @@
     SF: 67.50
     MPPCA: 66.80
     Motion influence map: 61.90
+- name: UCF-Crime
+  ranges: 47fda024fd3f00c7b8cf894c0dd95e6b04d17694b01194f277eb65cca526331b
+  features: [32, 1, 2048]
+  tuned_on_odd: false
+  source: >-
+    the GitHub repositories seominseok0429/Real-world-Anomaly-Detection-in-Surveillance-Videos-pytorch
+    and annakosovskaya/crime_detection, for two-stream I3D features of this shape
+  auc_percent:
+    MIL ranking (mean over pairs of videos): 84.45
+    MIL ranking (all rows pooled): 83.97

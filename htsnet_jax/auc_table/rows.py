@@ -1,44 +1,32 @@
-"""Computes the table's rows: measured methods, ablations of their runs, and published ones."""
+"""Computes the table's rows: our methods, ablations of their runs, others' scores and figures."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 from jaxtyping import Float
-from scipy.ndimage import gaussian_filter1d
-from scipy.special import logit
 from sklearn.metrics import roc_curve
 
-from htsnet_jax.auc_table.bootstrap import ScoredVideos, interval
-from htsnet_jax.auc_table.jobs import (
-    ENCODER,
-    MAIN,
-    NO_MEMORY,
-    NO_MOTION,
-    SIMILARITY,
-    SMOOTHED,
-    TEMPORAL,
-    Job,
-)
+from htsnet_jax.auc_table import jobs as names
+from htsnet_jax.auc_table.bootstrap import Bootstrap, ScoredVideos
+from htsnet_jax.auc_table.jobs import Job
+from htsnet_jax.auc_table.other_methods import OtherMethod, describe_missing
 from htsnet_jax.auc_table.published import Published
+from htsnet_jax.auc_table.smoothing import Reading, best_smoothing
 from htsnet_jax.auc_table.trials import Frames, Trial
+from htsnet_jax.errors import UserError
 from htsnet_jax.results import metrics
 from htsnet_jax.results.metrics import defined_mean, pooled_auc
 from htsnet_jax.video.sources import natural_key
 
-MEASURED, PUBLISHED = "measured", "published"
+MEASURED, SCORE_FILE, PUBLISHED = "measured", "score file", "published"
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 501)
 """Where the samples' ROC curves are averaged."""
 
-_WIDTHS = (0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 12)
-"""The standard deviations tried in smoothing, in segments."""
-_EPSILON = 1e-15
-
 Sample = dict[str, Frames]
 """The videos behind one AUC: those of a seed's folds together, or of one draw."""
-Reading = Callable[[Frames], Float[np.ndarray, " frames"]]
 
 
 @dataclass(frozen=True)
@@ -64,21 +52,37 @@ class Row:
     """Of one run."""
     device: str | None = None
     note: str = ""
+    difference: float | None = None
+    """This row's AUC minus the first row's, on the same frames."""
+    difference_low: float | None = None
+    difference_high: float | None = None
     roc: Float[np.ndarray, " rates"] | None = field(default=None, repr=False, compare=False)
 
 
-def measured_rows(jobs: Sequence[Job], trials: Sequence[Trial | None], halves: bool) -> list[Row]:
-    """The rows of the seeds whose folds are all done. `halves` adds odd and even videos' AUCs."""
+def measured_rows(
+    jobs: Sequence[Job],
+    trials: Sequence[Trial | None],
+    halves: Sequence[str],
+    others: Sequence[OtherMethod] = (),
+) -> list[Row]:
+    """The rows of the seeds whose folds are all done.
+
+    `halves` lists the videos in order, if the odd and the even ones are to get AUCs of their own.
+    """
     methods: dict[str, dict[object, list[Trial | None]]] = defaultdict(lambda: defaultdict(list))
     for job, trial in zip(jobs, trials, strict=True):
         methods[job.method][job.sample].append(trial)
-    rows = []
+    rows, main = [], None
     for method, groups in methods.items():
         done = {key: [t for t in group if t] for key, group in groups.items() if all(group)}
-        if done:
-            seeds = {job.config.seed for job in jobs if job.method == method and job.sample in done}
-            rows += _rows_of(method, list(done.values()), len(seeds), halves)
-    return rows
+        if not done:
+            continue
+        seeds = {job.config.seed for job in jobs if job.method == method and job.sample in done}
+        for row, samples in _rows_of(method, list(done.values()), len(seeds)):
+            scores = _Scores(samples)
+            rows.append(scores.measure(row, halves, main))
+            main = scores if row.method == names.MAIN else main
+    return rows + [_row_of_other(other, main, halves) for other in others if main]
 
 
 def published_rows(published: Published) -> list[Row]:
@@ -88,7 +92,10 @@ def published_rows(published: Published) -> list[Row]:
     ]
 
 
-def _rows_of(method: str, groups: list[list[Trial]], seeds: int, halves: bool) -> list[Row]:
+def _rows_of(
+    method: str, groups: list[list[Trial]], seeds: int
+) -> Iterator[tuple[Row, list[ScoredVideos]]]:
+    """Each row without its AUCs, and the scores to compute them from."""
     trials = [trial for group in groups for trial in group]
     samples = [{k: v for trial in group for k, v in trial.videos.items()} for group in groups]
     common = Row(
@@ -100,33 +107,31 @@ def _rows_of(method: str, groups: list[list[Trial]], seeds: int, halves: bool) -
         train_seconds=float(np.mean([trial.seconds for trial in trials])),
         device=", ".join(sorted({trial.device for trial in trials})),
     )
-
-    def row(name: str, read: Reading, note: str = "") -> Row:
-        scored = [_scored(sample, read) for sample in samples]
-        return _measure(replace(common, method=name, note=note), scored, halves)
-
-    rates = [
-        metrics.alarm_rates([v.alarm for v in s.values()], [v.truth for v in s.values()])
-        for s in samples
-    ]
+    alarms = (zip(*_scored(s, lambda video: video.alarm).values(), strict=True) for s in samples)
+    rates = [metrics.alarm_rates(alarm, truth) for truth, alarm in alarms]
     whole = replace(
-        row(method, lambda video: video.score),
+        common,
         false_alarm_rate=defined_mean([rate["false_alarm_rate"] for rate in rates]),
         ranges_hit=defined_mean([rate["ranges_hit"] for rate in rates]),
     )
-    if method != MAIN:
-        return [whole]
-    cues = []
-    if all(video.single_cue is not None for sample in samples for video in sample.values()):
-        cues = [row(NO_MEMORY, partial(_single_cue, 0)), row(NO_MOTION, partial(_single_cue, 1))]
-    return [
-        whole,
-        *cues,
-        row(SIMILARITY, lambda video: video.similarity),
-        row(TEMPORAL, lambda video: video.temporal),
-        row(SMOOTHED, *_best_smoothing(samples)),
-        row(ENCODER, lambda video: video.encoder),
-    ]
+    yield whole, [_scored(sample, lambda video: video.score) for sample in samples]
+    for name, read, note in _ablations(samples) if method == names.MAIN else ():
+        yield replace(common, method=name, note=note), [_scored(s, read) for s in samples]
+
+
+def _ablations(samples: Sequence[Sample]) -> Iterator[tuple[str, Reading, str]]:
+    def auc_of(read: Reading) -> float:
+        return defined_mean(pooled_auc(_scored(s, read).values()) for s in samples) or 0
+
+    cues = min(
+        0 if v.single_cue is None else len(v.single_cue) for s in samples for v in s.values()
+    )
+    for cue, name in enumerate([(), (names.NO_NOVELTY,), (names.NO_MEMORY, names.NO_MOTION)][cues]):
+        yield name, partial(_single_cue, cue), ""
+    yield names.SIMILARITY, lambda video: video.similarity, ""
+    yield names.TEMPORAL, lambda video: video.temporal, ""
+    yield names.SMOOTHED, *best_smoothing(auc_of)
+    yield names.ENCODER, lambda video: video.encoder, ""
 
 
 def _single_cue(cue: int, video: Frames) -> Float[np.ndarray, " frames"]:
@@ -134,55 +139,67 @@ def _single_cue(cue: int, video: Frames) -> Float[np.ndarray, " frames"]:
     return video.single_cue[cue]
 
 
-def _best_smoothing(samples: Sequence[Sample]) -> tuple[Reading, str]:
-    """The Gaussian with the best AUC on the test videos: the hardest baseline for the graphs."""
-
-    def smoothing(width: float, of_logits: bool) -> Reading:
-        def read(video: Frames) -> Float[np.ndarray, " frames"]:
-            values = (
-                logit(video.encoder.clip(_EPSILON, 1 - _EPSILON)) if of_logits else video.encoder
-            )
-            return gaussian_filter1d(values, width * len(values) / video.segments, mode="nearest")
-
-        return read
-
-    width, of_logits = max(
-        ((width, of_logits) for width in _WIDTHS for of_logits in (False, True)),
-        key=lambda way: (
-            defined_mean([pooled_auc(_scored(s, smoothing(*way)).values()) for s in samples]) or 0
-        ),
-    )
-    return smoothing(width, of_logits), (
-        f"The Gaussian smooths {'logits' if of_logits else 'probabilities'} with a deviation of "
-        f"{width:g} segments. It is the best of {len(_WIDTHS)} widths, on logits or probabilities. "
-        "It was chosen on these same test videos, so its AUC is optimistic."
-    )
-
-
-def _measure(row: Row, samples: Sequence[ScoredVideos], halves: bool) -> Row:
-    names = sorted({name for sample in samples for name in sample}, key=natural_key)
-
-    def half(chosen: list[str]) -> float | None:
-        each = (pooled_auc(v for name, v in s.items() if name in chosen) for s in samples)
-        return defined_mean(each) if halves else None
-
-    videos = [sample.values() for sample in samples]
-    each = np.array([pooled_auc(sample) for sample in videos], float)
-    curves = [np.interp(FALSE_POSITIVE_RATES, *roc_curve(*metrics.pool(s))[:2]) for s in videos]
-    low, high = interval(samples) or (None, None)
-    return replace(
-        row,
-        auc_mean=float(each.mean()),
-        auc_std=float(each.std(ddof=1)) if len(each) > 1 else None,
-        auc_low=low,
-        auc_high=high,
-        auc_odd=half(names[::2]),
-        auc_even=half(names[1::2]),
-        auc_anomalous_videos=defined_mean(map(metrics.anomalous_videos_auc, videos)),
-        auc_video_oracle=defined_mean(map(metrics.oracle_auc, videos)),
-        roc=np.mean(curves, axis=0),
-    )
-
-
 def _scored(sample: Sample, read: Reading) -> ScoredVideos:
-    return {name: (video.truth, read(video)) for name, video in sample.items()}
+    """A video that has a single label gets a single score: its highest."""
+    return {
+        name: (
+            video.truth,
+            read(video).max(keepdims=True) if len(video.truth) == 1 else read(video),
+        )
+        for name, video in sample.items()
+    }
+
+
+def _row_of_other(other: OtherMethod, main: "_Scores", halves: Sequence[str]) -> Row:
+    """It is measured on the frames that it has, and so is the row that it is compared with."""
+    truths = {name: truth for sample in main.samples for name, (truth, _) in sample.items()}
+    scores = other.scores({name: len(truth) for name, truth in truths.items()})
+    kept = {name: has for name, values in scores.items() if (has := ~np.isnan(values)).any()}
+    ours = [
+        {name: (t[kept[name]], s[kept[name]]) for name, (t, s) in sample.items() if name in kept}
+        for sample in main.samples
+    ]
+    theirs = [{n: (truth, scores[n][kept[n]]) for n, (truth, _) in s.items()} for s in ours]
+    if any(pooled_auc(sample.values()) is None for sample in theirs):
+        raise UserError(f"{other.path} needs both normal and anomalous frames to have an AUC.")
+    row = Row(
+        other.name, "unchecked", SCORE_FILE, np.nan, note=describe_missing(other.name, scores)
+    )
+    return replace(_Scores(theirs).measure(row, halves, _Scores(ours)), auc_std=None)
+
+
+class _Scores:
+    """The scores behind one row."""
+
+    def __init__(self, samples: Sequence[ScoredVideos]) -> None:
+        self.samples = samples
+        self._names = sorted({name for sample in samples for name in sample}, key=natural_key)
+        self._aucs = np.array([pooled_auc(sample.values()) for sample in samples], float)
+        self._bootstrap = Bootstrap(self._names)
+        self._resampled = self._bootstrap.mean_auc(samples)
+
+    def measure(self, row: Row, halves: Sequence[str], base: "_Scores | None") -> Row:
+        """Fills in the AUCs, and their difference from a `base` that has the same videos."""
+        videos, aucs = [sample.values() for sample in self.samples], self._aucs
+        curves = [np.interp(FALSE_POSITIVE_RATES, *roc_curve(*metrics.pool(v))[:2]) for v in videos]
+        low, high = self._bootstrap.interval(self._resampled)
+        if base and base._names == self._names:
+            below, above = self._bootstrap.interval(self._resampled - base._resampled)
+            difference = float(aucs.mean() - base._aucs.mean())
+            row = replace(row, difference=difference, difference_low=below, difference_high=above)
+        return replace(
+            row,
+            auc_mean=float(aucs.mean()),
+            auc_std=float(aucs.std(ddof=1)) if len(aucs) > 1 else None,
+            auc_low=low,
+            auc_high=high,
+            auc_odd=self._auc_of(halves[::2]),
+            auc_even=self._auc_of(halves[1::2]),
+            auc_anomalous_videos=defined_mean(map(metrics.anomalous_videos_auc, videos)),
+            auc_video_oracle=defined_mean(map(metrics.oracle_auc, videos)),
+            roc=np.mean(curves, axis=0),
+        )
+
+    def _auc_of(self, chosen: Sequence[str]) -> float | None:
+        each = (pooled_auc(v for name, v in s.items() if name in chosen) for s in self.samples)
+        return defined_mean(each)

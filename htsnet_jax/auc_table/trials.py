@@ -18,7 +18,8 @@ from htsnet_jax.results.outcome import Outcome
 class Frames(NamedTuple):
     """One video."""
 
-    truth: Bool[np.ndarray, " frames"]
+    truth: Bool[np.ndarray, " _frames"]
+    """A single flag if only the video as a whole is labelled."""
     alarm: Bool[np.ndarray, " frames"]
     score: Float[np.ndarray, " frames"]
     encoder: Float[np.ndarray, " frames"]
@@ -26,7 +27,7 @@ class Frames(NamedTuple):
     temporal: Float[np.ndarray, " frames"]
     segments: int
     single_cue: Float[np.ndarray, "cues frames"] | None = None
-    """The logits from the motion cue alone and from the appearance cue alone."""
+    """The logits from each cue alone, as in SegmentScores."""
 
 
 _ARRAYS = Frames._fields.index("single_cue")

@@ -48,6 +48,10 @@ def _run(command: str, options: dict[str, Any]) -> int:
         print(f"Threshold: {api.calibrate(**options):.6f}")
         return 0
     if command == "table":
+        rows = options.pop("scores") or []
+        if len(dict(rows)) < len(rows):
+            raise UserError("Give each --row a name of its own.")
+        options["scores"] = dict(rows)
         messages.show_table(api.table(**options), options["list_jobs"])
         return 0
     if command == "download":

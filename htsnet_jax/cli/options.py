@@ -132,6 +132,16 @@ def _table(parser: argparse.ArgumentParser) -> None:
     add("--data", metavar="DIR", required=True, help="the folder that holds train/ and test/")
     add("--out", metavar="DIR", required=True, help="the folder for the runs and the table")
     _add_labels(parser)
+    add("--split", metavar="FILE", help="use the folds in a split.csv, or in SH_Train.txt")
+    add("--on", choices=("test", "val"), default="test", help="the videos to measure (%(default)s)")
+    add(
+        "--row",
+        dest="scores",
+        nargs=2,
+        action="append",
+        metavar=("NAME", "FILE"),
+        help="add a row from another method's CSV of video,frame,score",
+    )
     only(
         "--list", dest="list_jobs", action="store_true", help="only list the jobs, one for each run"
     )

@@ -1,6 +1,6 @@
 """Scores many videos and writes their results, for train, eval, predict and calibrate."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,8 +35,8 @@ class Batch:
                 digests[source.name] = source.timed_digest()
         return Provenance(hash_weights(self.model.variables), digests, labels)
 
-    def score(self, out: Path = Path()) -> Outcome:
-        """Scores every video. One that fails does not stop the others."""
+    def score(self, out: Path = Path(), masked: Collection[str] = ()) -> Outcome:
+        """Scores every video, even after one fails. The `masked` ones keep their heat maps."""
         videos, events, failures = [], [], {}
         with progress_bar("Scoring", len(self.sources)) as update:
             for done, source in enumerate(self.sources):
@@ -46,9 +46,8 @@ class Batch:
                     def advance(share: float, done: int = done) -> None:
                         update(completed=done + share)
 
-                    video, found = score_video(
-                        self.model, source, self.report, self.overlay, advance
-                    )
+                    heat = self.overlay or source.name in masked
+                    video, found = score_video(self.model, source, self.report, heat, advance)
                     videos.append(video)
                     events += found
                 except (UserError, OSError) as error:

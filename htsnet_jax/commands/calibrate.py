@@ -2,6 +2,8 @@
 
 import math
 
+import flax.linen as nn
+
 from htsnet_jax.checks import PathArgument, PathArguments, as_list, checked
 from htsnet_jax.commands.batch import Batch
 from htsnet_jax.commands.inputs import open_inputs, require_positive
@@ -24,6 +26,7 @@ def calibrate(
     fps: float | None = None,
     frames_per_row: int | None = None,
     restore: bool = False,
+    encoder: nn.Module | None = None,
 ) -> float:
     """Sets the run's threshold from normal footage that it has not seen, and returns it.
 
@@ -31,11 +34,11 @@ def calibrate(
     set it too low. With `restore`, and nothing else, the last calibration is undone.
     """
     if restore and not as_list(inputs) and false_alarms_per_hour is None:
-        return _restore(RunFolder.open(run))
+        return _restore(RunFolder.settings_of(run))
     if restore or false_alarms_per_hour is None:
         raise UserError("Give either --false-alarms-per-hour and footage, or --restore alone.")
     require_positive(false_alarms_per_hour=false_alarms_per_hour)
-    folder, rate = RunFolder.open(run), float(false_alarms_per_hour)
+    folder, rate = RunFolder.open(run, encoder), float(false_alarms_per_hour)
     model, sources = folder.model(), open_inputs(folder, inputs, fps, frames_per_row)
     for source in sources:
         for use, used in (

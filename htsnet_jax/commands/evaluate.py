@@ -1,22 +1,32 @@
 """`htsnet eval`: measures a run, or any method's scores, against labels."""
 
 import math
+import os
 from dataclasses import replace
 from pathlib import Path
 
+import flax.linen as nn
+
 from htsnet_jax.checks import PathArgument, PathArguments, as_list, checked
 from htsnet_jax.commands.batch import Batch
-from htsnet_jax.commands.inputs import open_dataset, require_positive
+from htsnet_jax.commands.inputs import (
+    DataArgument,
+    LabelsArgument,
+    open_dataset,
+    open_labels,
+    require_positive,
+)
 from htsnet_jax.config import Config
 from htsnet_jax.console import log
 from htsnet_jax.datasets import demo
+from htsnet_jax.datasets.in_memory import IN_MEMORY
 from htsnet_jax.datasets.labelled import LabelledDataset, with_labels
 from htsnet_jax.datasets.labels.read import read_labels
-from htsnet_jax.datasets.splits import ANOMALOUS
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_files, hash_json
 from htsnet_jax.results.folder import Provenance, require_replaceable, write_results
-from htsnet_jax.results.metrics import measure
+from htsnet_jax.results.localisation import NOT_LOCATED, measure_localisation
+from htsnet_jax.results.metrics import classes_of, measure
 from htsnet_jax.results.outcome import Outcome
 from htsnet_jax.results.record import versions
 from htsnet_jax.results.score_files import read_scores
@@ -29,24 +39,25 @@ from htsnet_jax.video.sources import Source, require_distinct_names
 @checked
 def evaluate(
     run: PathArgument,
-    data: PathArgument | None = None,
-    labels: PathArgument | None = None,
+    data: DataArgument | None = None,
+    labels: LabelsArgument | None = None,
     out: PathArgument | None = None,
     subset: bool = False,
     fps: float | None = None,
     frames_per_row: int | None = None,
     report: bool = True,
     overlay: bool = False,
+    encoder: nn.Module | None = None,
 ) -> Outcome:
     """Scores the test videos, by default the run's own, and measures against their labels."""
     require_positive(fps=fps, frames_per_row=frames_per_row)
-    folder = RunFolder.open(run)
+    folder = RunFolder.open(run, encoder)
     model = folder.model()
     labelled, own = _test_data(folder, data, labels, subset, fps, frames_per_row)
     if out is None and not own:
         raise UserError(f"These data or labels are not those of {run}, so give --out.")
     batch = Batch(model, labelled.dataset.test, report, overlay)
-    demonstration = (data or folder.tested_on.data) is None
+    demonstration = data is None and folder.tested_on.data is None
     return evaluate_batch(folder, batch, labelled, Path(out or folder.evaluation), demonstration)
 
 
@@ -63,17 +74,20 @@ def evaluate_batch(
             )
     elsewhere = f"Run `htsnet eval --run {run.path}` with these data and labels, and a new --out."
     require_replaceable(out, provenance, elsewhere)
-    outcome = replace(batch.score(out), demonstration=demonstration)
+    spec, given = run.spec, labelled.truths or {}
+    masked = [name for name, truth in given.items() if truth.masks and spec.has_heat_map]
+    outcome = replace(batch.score(out, masked), demonstration=demonstration)
     if labelled.truths is None:
         log.info(f"{labelled.dataset.root} has no labels, so there are no metrics.")
     elif outcome.failures:
         log.error("No metrics are given, since they would leave out the videos that failed.")
     else:
-        videos, given = outcome.videos, labelled.truths
+        videos = outcome.videos
         truths = {v.video: given[v.video].per_frame(v.video, v.times) for v in videos}
-        classes = {s.name: s.category for s in batch.sources if s.anomalous}
-        classes = {name: category for name, category in classes.items() if category != ANOMALOUS}
-        metrics = measure(videos, truths, outcome.events, classes) | {
+        metrics = measure(videos, truths, outcome.events, classes_of(batch.sources)) | {
+            **measure_localisation(
+                [v for v in videos if v.video in masked], given, run.config.footage.crop, spec.size
+            ),
             "threshold": outcome.threshold,
             "protocol": run.trained_on.protocol,
             "fold": run.trained_on.fold,
@@ -92,32 +106,38 @@ def evaluate_batch(
 
 def _test_data(
     run: RunFolder,
-    data: PathArgument | None,
-    labels: PathArgument | None,
+    data: DataArgument | None,
+    labels: LabelsArgument | None,
     subset: bool,
     fps: float | None,
     frames_per_row: int | None,
 ) -> tuple[LabelledDataset, bool]:
     """The videos to score, and whether they and their labels are the run's own."""
     stored, config = run.tested_on, run.config
-    if data is None and stored.data and not Path(stored.data).is_dir():
+    other = data is not None
+    if not other and stored.data == IN_MEMORY:
+        raise UserError(f"{run.path} was trained on arrays, which it does not keep. Give --data.")
+    if not other and stored.data and not Path(stored.data).is_dir():
         raise UserError(f"{run.path} was trained on {stored.data}, which is gone. Give --data.")
-    found = open_dataset(data or stored.data, replace(config, fps=None))
+    on_disk = isinstance(data, str | os.PathLike | None)
+    found = open_dataset(
+        data if other else stored.data, replace(config, fps=None if on_disk else fps)
+    )
     if not found.test:
         raise UserError(f"{found.root} has no test videos. `htsnet predict` scores any video.")
-    own_rate = found.at_rate(config.fps, config.fps_for_files) if data or stored.data else found
+    own_rate = found.at_rate(config.fps, config.fps_for_files) if other or stored.data else found
     dataset = own_rate.at_rate(fps, files=True)
-    same = not (data or fps) or (
+    same = not (other or fps) or (
         dataset == own_rate and tuple(s.digest() for s in dataset.test) == stored.tests
     )
     labelled = with_labels(
         # The run's frame rate applies to its own data only.
         dataset if same or fps else found,
         frames_per_row or config.frames_per_row,
-        labels or (stored.labels if same or not data else None),
-        subset or ((same or not data) and stored.subset),
+        open_labels(labels) or (stored.labels if same or not other else None),
+        subset or ((same or not other) and stored.subset),
     )
-    own = same and (not (data or labels) or labelled.labels_digest == stored.labels_digest)
+    own = same and (not (other or labels) or labelled.labels_digest == stored.labels_digest)
     if same and run.trained_on.fold:
         labelled = labelled.fold(run.split(), run.trained_on.fold)
     return labelled, own
@@ -143,7 +163,8 @@ def evaluate_scores(
     if not (files := [Path(file) for file in as_list(scores)]):
         raise UserError("There is no score file. Name one.")
     truth, found = read_labels(Path(labels)), [(f, v) for f in files for v in read_scores(f, fps)]
-    videos, sources = [v for _, v in found], [Source(v.video, file) for file, v in found]
+    videos = [video for _, video in found]
+    sources = [Source(v.video, f, frames=len(v.scores)) for f, v in found]
     matched = truth.match(require_distinct_names(sources), subset)
     truths = {v.video: matched[v.video].per_frame(v.video, v.times) for v in videos}
     events = None
@@ -151,6 +172,7 @@ def evaluate_scores(
         events = [e for v in videos for e in find_events(v, threshold, Config().alarm.min_segments)]
     provenance = Provenance(hash_files(files), {}, truth.digest())
     metrics = measure(videos, truths, events) | {
+        **NOT_LOCATED,
         "threshold": threshold,
         "protocol": "external scores",
         "seed": None,

@@ -1,25 +1,43 @@
 """Finds the videos that a command is given."""
 
 import math
+import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from htsnet_jax.checks import PathArgument, PathArguments, as_list
+import numpy as np
+
+from htsnet_jax.checks import PathArgument, PathArguments, as_list, refuse_url
 from htsnet_jax.config import Config
 from htsnet_jax.datasets import demo
 from htsnet_jax.datasets.benchmarks import rate_of
+from htsnet_jax.datasets.in_memory import dataset_in_memory, labels_in_memory
+from htsnet_jax.datasets.labels.truth import Labels
 from htsnet_jax.datasets.layout import Dataset, find_dataset
 from htsnet_jax.errors import UserError
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.system import cache_folder
+from htsnet_jax.video.arrays import array_source
 from htsnet_jax.video.sources import Source, find_inputs
 
+DataArgument = PathArgument | Mapping | list | tuple | np.ndarray
+LabelsArgument = PathArgument | Mapping
 
-def open_dataset(data: PathArgument | None, config: Config) -> Dataset:
-    """The data set in a folder, or the demo scene for None."""
+
+def open_labels(labels: LabelsArgument | None) -> PathArgument | Labels | None:
+    return labels_in_memory(labels) if isinstance(labels, Mapping) else labels
+
+
+def open_dataset(data: DataArgument | None, config: Config) -> Dataset:
+    """The data set in a folder or in memory, or the demo scene for None."""
     if data is None:
         return find_dataset(demo.cached_scene(cache_folder(config.machine)), demo.FPS)
-    found = find_dataset(Path(data), config.fps, config.part)
+    if isinstance(data, str | os.PathLike):
+        found = find_dataset(Path(data), config.fps, config.part)
+    else:
+        found = dataset_in_memory(data, config.fps)
     return found.at_rate(config.fps, config.fps_for_files)
 
 
@@ -43,6 +61,19 @@ def open_inputs(
         per_row = frames_per_row or run.config.frames_per_row
         sources.append(replace(source, fps=rate, frames_per_row=per_row))
     return sources
+
+
+def open_video(run: RunFolder, video: Any, fps: float | None, frames_per_row: int | None) -> Source:
+    """One video, given as a path or as an array."""
+    if not isinstance(video, str | os.PathLike):
+        require_positive(fps=fps, frames_per_row=frames_per_row)
+        array = array_source("video", video, fps, features=not run.spec.is_video)
+        return replace(array, frames_per_row=frames_per_row or run.config.frames_per_row)
+    refuse_url("The video", video)
+    source, *others = open_inputs(run, video, fps, frames_per_row)
+    if others:
+        raise UserError(f"{video} holds several videos. Name one.")
+    return source
 
 
 def require_positive(**options: float | None) -> None:

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import flax.linen as nn
+
 from htsnet_jax.checks import PathArgument, PathArguments, checked
 from htsnet_jax.commands.batch import Batch
 from htsnet_jax.commands.inputs import open_inputs
@@ -20,9 +22,10 @@ def predict(
     frames_per_row: int | None = None,
     report: bool = True,
     overlay: bool = False,
+    encoder: nn.Module | None = None,
 ) -> Outcome:
     """Scores video files, frame folders, or folders of these. Frame folders need `fps`."""
-    folder, out = RunFolder.open(run), Path(out)
+    folder, out = RunFolder.open(run, encoder), Path(out)
     sources = open_inputs(folder, inputs, fps, frames_per_row)
     # `out` may be inside an input folder, and its overlay videos are not footage.
     sources = [s for s in sources if s.path.resolve().parent != out.resolve()] or sources

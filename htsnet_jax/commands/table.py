@@ -1,23 +1,30 @@
 """`htsnet table`: trains a config's seeds, folds and variants, and writes the AUC table."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import flax.linen as nn
 
 from htsnet_jax.auc_table.folder import TableFolder
 from htsnet_jax.auc_table.formats import notes_for
-from htsnet_jax.auc_table.jobs import Job, plan_jobs
+from htsnet_jax.auc_table.jobs import ABLATIONS, Job, plan_jobs
+from htsnet_jax.auc_table.measured import Measured
+from htsnet_jax.auc_table.other_methods import OtherMethod
 from htsnet_jax.auc_table.published import find_published
 from htsnet_jax.auc_table.rows import Row, measured_rows, published_rows
 from htsnet_jax.auc_table.trials import Trial
-from htsnet_jax.checks import PathArgument, checked
-from htsnet_jax.commands.inputs import open_dataset
+from htsnet_jax.checks import PathArgument, checked, refuse_url, require_type
+from htsnet_jax.commands.inputs import DataArgument, LabelsArgument, open_dataset, open_labels
 from htsnet_jax.commands.train import DataOptions, train_on
 from htsnet_jax.config import Config
 from htsnet_jax.console import log
 from htsnet_jax.datasets.labelled import LabelledDataset, with_labels
+from htsnet_jax.datasets.splits import read_split
 from htsnet_jax.errors import UserError
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.runs.migrations import as_in_format
+from htsnet_jax.video.sources import natural_key
 
 
 @dataclass(frozen=True)
@@ -33,30 +40,42 @@ class Tabulation:
 @checked
 def table(
     config: Config | None,
-    data: PathArgument,
+    data: DataArgument,
     out: PathArgument,
     job: int | None = None,
     collect: bool = False,
     list_jobs: bool = False,
-    labels: PathArgument | None = None,
+    labels: LabelsArgument | None = None,
     subset: bool = False,
+    split: PathArgument | None = None,
+    on: str = "test",
+    scores: Mapping | None = None,
+    encoder: nn.Module | None = None,
 ) -> Tabulation:
     """Runs the unfinished jobs that `config.table` names, and writes the AUC table.
 
     `job` runs just that one and writes no table, `collect` runs none, and `list_jobs` does neither.
+    With `on="val"`, the table is of the validation videos. `scores` maps the name of each further
+    row to another method's score file.
     """
     config, out = config or Config(), Path(out)
     if (job is not None) + collect + list_jobs > 1:
         raise UserError("Give only one of --job, --collect and --list.")
     dataset = open_dataset(data, config)
-    labelled = with_labels(dataset, config.frames_per_row, labels, subset)
-    if not any(truth.ranges for truth in (labelled.truths or {}).values()):
-        raise UserError(f"{data} has no test video with a labelled anomaly; an AUC needs some.")
-    folder = TableFolder.for_data(out, labelled)
-    jobs = plan_jobs(as_in_format(config, folder.format), labelled.videos())
+    labelled = with_labels(dataset, config.frames_per_row, open_labels(labels), subset)
+    measured = Measured.of(labelled, on)
+    folder = TableFolder.for_data(out, labelled, on == "val")
+    folds = read_split(Path(split)) if split else None
+    if folds and config.table.protocol:
+        raise UserError("Give either --split or table.protocol.")
+    videos = labelled.videos() if labelled.truths else {}
+    jobs = plan_jobs(as_in_format(config, folder.format), videos, folds)
+    if on == "val" and any(each.fold for each in jobs):
+        raise UserError("--on val needs rows that train on the data as laid out, with no folds.")
+    others = _other_methods(scores or {}, jobs, measured)
     if job is not None and not 1 <= job <= len(jobs):
         raise UserError(f"--job is {job}, but the jobs run from 1 to {len(jobs)}. See --list.")
-    trials = [_finished(folder, each) for each in jobs]
+    trials = [_finished(folder, each, measured, encoder) for each in jobs]
 
     chosen = [] if collect or list_jobs else range(len(jobs)) if job is None else [job - 1]
     for i in chosen:
@@ -66,29 +85,54 @@ def table(
             continue
         folder.create()
         options = DataOptions(data, labels, subset, each.protocol, each.fold)
-        outcome = train_on(dataset, options, each.config, path)
-        if outcome is None or not outcome.metrics or outcome.metrics["auc"] is None:
+        options = replace(options, split=split if each.split else None, on_val=folder.on_val)
+        outcome = train_on(dataset, options, each.config, path, encoder)
+        if outcome is None or (outcome.metrics or {}).get(measured.metric) is None:
             raise UserError(f"{each.name} has no AUC: its test videos are broken or all alike.")
-        run = RunFolder.open(path)
-        trial = Trial.of(each.digest, run.trained_on.protocol, *run.training_time(), outcome)
+        run = RunFolder.settings_of(path)
+        digest = each.digest + measured.digest
+        trial = Trial.of(digest, run.trained_on.protocol, *run.training_time(), outcome)
         trial.save(folder.trial_of(each))
         trials[i] = trial
 
     done = {each.name: bool(trial) for each, trial in zip(jobs, trials, strict=True)}
     if job is not None or list_jobs:
         return Tabulation(out, done, [], [])
-    return Tabulation(out, done, *_collect(folder, labelled, jobs, trials))
+    return Tabulation(
+        folder.results, done, *_collect(folder, labelled, measured, jobs, trials, others)
+    )
+
+
+def _other_methods(scores: Mapping, jobs: list[Job], measured: Measured) -> list[OtherMethod]:
+    """They are read first, so that a mistake in one shows before any training."""
+    if scores and measured.metric != "auc":
+        raise UserError("--row needs labels for the frames, and the validation videos have none.")
+    for name, path in scores.items():
+        require_type(f"The score file of {name!r}", path, PathArgument)
+        refuse_url("--row", path)
+        if name in (*ABLATIONS, *(job.method for job in jobs)):
+            raise UserError(f"The table has a row called {name!r} already. Give --row another.")
+    return [
+        OtherMethod.read(str(name), Path(path), measured.videos) for name, path in scores.items()
+    ]
 
 
 def _collect(
-    folder: TableFolder, labelled: LabelledDataset, jobs: list[Job], trials: list[Trial | None]
+    folder: TableFolder,
+    labelled: LabelledDataset,
+    measured: Measured,
+    jobs: list[Job],
+    trials: list[Trial | None],
+    others: list[OtherMethod],
 ) -> tuple[list[Row], list[str]]:
-    published = find_published(labelled.truths or {})
-    if not (rows := measured_rows(jobs, trials, bool(published and published.tuned_on_odd))):
+    truths, test = labelled.truths or {}, labelled.dataset.test
+    published = None if folder.on_val else find_published(truths, test[0])
+    halves = sorted(truths, key=natural_key) if published and published.tuned_on_odd else []
+    if not (rows := measured_rows(jobs, trials, halves, others)):
         raise UserError(f"{folder.path} has no finished row yet. Run the jobs first; see --list.")
     rows += published_rows(published) if published else []
-    notes = notes_for(rows, published)
-    if published and not labelled.dataset.test[0].path.is_dir():
+    notes = notes_for(rows, published, measured.description)
+    if published and test[0].has_timestamps:
         notes.append(f"Our rows are from a video copy of {published.name}, not from its release.")
     if missing := [str(i) for i, trial in enumerate(trials, start=1) if trial is None]:
         notes.append(f"Incomplete: these jobs have not finished: {', '.join(missing)}.")
@@ -96,14 +140,19 @@ def _collect(
     return rows, notes
 
 
-def _finished(folder: TableFolder, job: Job) -> Trial | None:
+def _finished(
+    folder: TableFolder, job: Job, measured: Measured, encoder: nn.Module | None
+) -> Trial | None:
     path, run = folder.trial_of(job), RunFolder.find(folder.run_of(job))
     trial = Trial.load(path) if path.exists() else None
-    changes = run.changes_to(job.config) if run else []
-    if changes or (trial and trial.digest != job.digest):
+    changes = run.using(encoder).changes_to(job.config) if run else []
+    if not changes and trial and trial.digest.startswith(job.digest):
+        # If the validation videos have changed, they are scored again.
+        return trial if trial.digest == job.digest + measured.digest else None
+    if changes or trial:
         raise UserError(
             f"{folder.path} holds {job.name} with other settings: "
             f"{'; '.join(changes) or 'its protocol or recipe differs'}. "
             "Restore them, make the new ones a variant with a new name, or choose another --out."
         )
-    return trial
+    return None

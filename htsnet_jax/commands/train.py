@@ -1,25 +1,32 @@
 """`htsnet train`: trains or resumes a run, and evaluates it."""
 
+import os
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import flax.linen as nn
+
 from htsnet_jax.checks import PathArgument, checked
 from htsnet_jax.commands.batch import Batch
 from htsnet_jax.commands.evaluate import evaluate_batch
-from htsnet_jax.commands.inputs import open_dataset
+from htsnet_jax.commands.inputs import DataArgument, LabelsArgument, open_dataset, open_labels
+from htsnet_jax.commands.validation import Validation
 from htsnet_jax.config import Config, Table
 from htsnet_jax.console import log
 from htsnet_jax.datasets import splits
+from htsnet_jax.datasets.in_memory import IN_MEMORY
 from htsnet_jax.datasets.labelled import LabelledDataset, with_labels
 from htsnet_jax.datasets.layout import Dataset
-from htsnet_jax.datasets.pretrained import Backbone, find_backbone
+from htsnet_jax.datasets.pretrained import find_backbone
 from htsnet_jax.errors import UserError
 from htsnet_jax.model.detector import Variables
+from htsnet_jax.model.own_encoder import fingerprint
 from htsnet_jax.results.outcome import Outcome
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.runs.origin import TestedOn, TrainedOn
+from htsnet_jax.runs.recorder import Callback
 from htsnet_jax.training import hosts
 from htsnet_jax.training.data.training_set import TrainingSet, prepare, training_digest
 from htsnet_jax.training.fit import conclude, fit
@@ -34,46 +41,59 @@ from htsnet_jax.video.input_spec import InputKind
 class DataOptions:
     """The options of `htsnet train` that say which data to use."""
 
-    data: PathArgument | None
-    labels: PathArgument | None = None
+    data: DataArgument | None
+    labels: LabelsArgument | None = None
     subset: bool = False
     protocol: str | None = None
     fold: int | None = None
     split: PathArgument | None = None
+    on_val: bool = False
+    """Give the results on the validation videos, and leave the test videos unscored."""
 
 
 @checked
 def train(
     config: Config | None = None,
-    data: PathArgument | None = None,
+    data: DataArgument | None = None,
     out: PathArgument = "runs/default",
     subset: bool = False,
     protocol: str | None = None,
     fold: int | None = None,
     split: PathArgument | None = None,
-    labels: PathArgument | None = None,
+    labels: LabelsArgument | None = None,
+    encoder: nn.Module | None = None,
+    callback: Callback | None = None,
 ) -> Outcome | None:
     """Trains or resumes the run `out`, then evaluates it if the data has labelled test videos.
 
     Without `data` it uses the built-in generated scene. Without `protocol`, the data's layout
-    decides between one-class training and weak supervision.
+    decides between one-class training and weak supervision. docs/extending.md describes arrays as
+    `data` and `labels`, a Flax module as `encoder`, and `callback(step, scalars)`.
     """
     config = config or Config()
     if data is None:
         log.info("No --data was given, so this trains on the built-in generated scene.")
     options = DataOptions(data, labels, subset, protocol, fold, split)
-    return train_on(open_dataset(data, config), options, config, Path(out))
+    return train_on(open_dataset(data, config), options, config, Path(out), encoder, callback)
 
 
-def train_on(dataset: Dataset, options: DataOptions, config: Config, out: Path) -> Outcome | None:
+def train_on(
+    dataset: Dataset,
+    options: DataOptions,
+    config: Config,
+    out: Path,
+    network: nn.Module | None = None,
+    callback: Callback | None = None,
+) -> Outcome | None:
     """Everything that can be refused is checked before the run folder changes."""
     config, earlier = replace(config, table=Table()), RunFolder.find(out)
     if earlier:
+        earlier = earlier.using(network)
         config, options = earlier.config_to_resume(config), _with_stored_labels(options, earlier)
-    whole = with_labels(dataset, config.frames_per_row, options.labels, options.subset)
+    whole = with_labels(dataset, config.frames_per_row, open_labels(options.labels), options.subset)
     labelled, split, options = _apply_protocol(whole, options, config.seed)
     protocol = _announce(labelled.dataset, options.protocol)
-    _check_test_videos(labelled)
+    _check_scored_videos(labelled)
     sources, backbone = labelled.dataset.train, None
     if InputKind.of(sources[0], config) is InputKind.BACKBONE:
         backbone = (earlier and earlier.backbone()) or find_backbone(str(config.encoder.backbone))
@@ -93,17 +113,24 @@ def train_on(dataset: Dataset, options: DataOptions, config: Config, out: Path) 
             videos=tuple(source.digest() for source in sources),
             protocol=protocol,
             fold=options.fold,
+            encoder=fingerprint(network, data.spec, config) if network else None,
         )
-        run = RunFolder(out, resolve_defaults(config, data), trained_on, tested_on)
+        run = RunFolder(out, resolve_defaults(config, data), trained_on, tested_on, network=network)
         run = replace(run, format=earlier.format) if earlier else run
     leader, outcome = hosts.is_leader(), None
+    validation = Validation(run, labelled) if labelled.dataset.val else None
     with run.locked() if leader else nullcontext():
         if data is None:
             log.info(f"{out} has finished training already.")
-        variables = run.variables(_fit(run, data, split, backbone) if data else None)
+        elif leader:
+            run.begin(data.backgrounds(), split, backbone)
+        variables = run.variables(_fit(run, data, validation, callback) if data else None)
         # The other hosts need not wait for the evaluation.
         hosts.leave(config.machine)
-        if leader and labelled.truths:
+        if leader and validation:
+            outcome = validation.finish(run.model(variables))
+            outcome = outcome if options.on_val else None
+        if leader and labelled.truths and not options.on_val:
             batch = Batch(run.model(variables), labelled.dataset.test, report=True)
             outcome = evaluate_batch(run, batch, labelled, run.evaluation, options.data is None)
         if leader and data is None:
@@ -114,14 +141,12 @@ def train_on(dataset: Dataset, options: DataOptions, config: Config, out: Path) 
 
 
 def _fit(
-    run: RunFolder, data: TrainingSet, split: splits.Split | None, backbone: Backbone | None
+    run: RunFolder, data: TrainingSet, validation: Validation | None, callback: Callback | None
 ) -> Variables:
-    setup = Setup(run.config, data, Devices.all())
-    if hosts.is_leader():
-        run.begin(data.backgrounds(), split, backbone)
+    setup = Setup(run.config, data, Devices.all(), run.network)
     hosts.wait_for_all()
-    with run.recorder() as recorder:
-        state = fit(setup, recorder)
+    with run.recorder(callback) as recorder:
+        state = fit(setup, recorder, validation.scalars if validation else None)
     if hosts.is_leader():
         trained = conclude(setup, state)
         run.finish(trained)
@@ -182,20 +207,33 @@ def _announce(dataset: Dataset, protocol: str | None) -> str:
     return protocol or "weak"
 
 
-def _check_test_videos(labelled: LabelledDataset) -> None:
-    """Refuses before training what would spoil the evaluation."""
-    seen = {source.digest(): source for source in labelled.dataset.train}
-    for source in labelled.dataset.test:
-        if twin := seen.get(source.digest()):
-            raise UserError(f"The test video {source.path} is a copy of {twin.path}. Remove one.")
-        if labelled.truths and source.is_features and source.frames_per_row is None:
-            row_edges(source, 1, None)
+def _check_scored_videos(labelled: LabelledDataset) -> None:
+    """Refuses before training what would spoil the validation or the evaluation."""
+    dataset = labelled.dataset
+    seen = {source.digest(): source for source in dataset.train}
+    for kind, sources, truths in (
+        ("test", dataset.test, labelled.truths),
+        ("validation", dataset.val, labelled.val_truths),
+    ):
+        for source in sources:
+            if twin := seen.get(source.digest()):
+                raise UserError(
+                    f"The {kind} video {source.path} is a copy of {twin.path}. Remove one."
+                )
+            if truths and source.is_features and source.frames_per_row is None:
+                row_edges(source, 1, None)
+    if dataset.val:
+        by_class = "their classes" if any(s.anomalous for s in dataset.val) else "no labels"
+        known = "labelled frames" if labelled.val_truths else by_class
+        log.info(f"Validation videos: {len(dataset.val)}, with {known}.")
 
 
 def _tested_on(whole: LabelledDataset, options: DataOptions) -> TestedOn:
+    data, labels = options.data, options.labels
+    root = str(whole.dataset.root.resolve()) if isinstance(data, str | os.PathLike) else IN_MEMORY
     return TestedOn(
-        data=None if options.data is None else str(whole.dataset.root.resolve()),
-        labels=None if options.labels is None else str(Path(options.labels).resolve()),
+        data=None if data is None else root,
+        labels=str(Path(labels).resolve()) if isinstance(labels, str | os.PathLike) else None,
         subset=bool(options.subset),
         tests=tuple(source.digest() for source in whole.dataset.test),
         labels_digest=whole.labels_digest,

@@ -4,25 +4,34 @@ DATA/train/NAME          normal footage
 DATA/train/normal/NAME   or class folders, of which normal/ is one
 DATA/train/CLASS/NAME
 DATA/test/NAME           or test/CLASS/NAME
-DATA/labels.csv          or an annotation file
+DATA/val/NAME            optional, like test/
+DATA/labels.csv          or an annotation file, or a folder gt/
 """
 
-import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from htsnet_jax.datasets.benchmarks import recognise, scene_folder
+from htsnet_jax.datasets.labels.masks import MASK_FILE
+from htsnet_jax.datasets.labels.read import LABEL_FILE
+from htsnet_jax.datasets.names import class_in_name, class_of_folder
+from htsnet_jax.datasets.released import released_split
 from htsnet_jax.errors import UserError
 from htsnet_jax.video.sources import (
     NORMAL,
     Source,
-    clean_name,
     entries,
     is_frame_folder,
     require_distinct_names,
+    sources_below,
     sources_in,
     subfolders,
 )
+
+_WRAPPERS = ("frames", "videos")
+"""A split's only folder is not a class if it has one of these names."""
+_LABEL_FOLDERS = ("gt", "ground_truth", "test_frame_mask")
 
 
 @dataclass(frozen=True)
@@ -31,14 +40,19 @@ class Dataset:
     train: list[Source]
     test: list[Source]
     labels: Path | None
+    val: list[Source] = field(default_factory=list)
+    val_labels: Path | None = None
+    """If the validation videos have a label file of their own."""
 
     def at_rate(self, fps: float | None, files: bool) -> "Dataset":
         """A copy with this frame rate, if one is given. With `files`, video files take it too."""
-        train, test = (
-            [replace(s, fps=fps) if fps and (files or not s.has_timestamps) else s for s in sources]
-            for sources in (self.train, self.test)
+        return self.with_each(
+            lambda s: replace(s, fps=fps) if fps and (files or not s.has_timestamps) else s
         )
-        return replace(self, train=train, test=test)
+
+    def with_each(self, change: Callable[[Source], Source]) -> "Dataset":
+        train, test, val = ([*map(change, part)] for part in (self.train, self.test, self.val))
+        return replace(self, train=train, test=test, val=val)
 
 
 def find_dataset(root: Path, fps: float | None = None, part: str | None = None) -> Dataset:
@@ -54,27 +68,41 @@ def find_dataset(root: Path, fps: float | None = None, part: str | None = None) 
         return Dataset(
             root, require_distinct_names(train), require_distinct_names(test), benchmark.labels
         )
-    inside = {path.name.lower(): path for path in entries(root)}
-    if "train" not in inside and "test" not in inside:
+    inside = {path.name.lower(): path for path in entries(root) if path.is_dir()}
+    if "train" in inside or "test" in inside:
+        train = _split(inside.get("train"), fps, training=True)
+        test, val = (_split(inside.get(name), fps, training=False) for name in ("test", "val"))
+        val_labels = _label_file(inside["val"]) if val else None
+        return checked_dataset(Dataset(root, train, test, _label_file(root), val, val_labels))
+    if released := released_split(root, fps):
+        return checked_dataset(Dataset(root, *released))
+    raise UserError(
+        f"{root} has no train/ or test/. --data takes the folder above those, with the normal "
+        "videos in train/."
+    )
+
+
+def checked_dataset(dataset: Dataset) -> Dataset:
+    parts = dataset.train, dataset.test, dataset.val
+    sources = [source for part in parts for source in require_distinct_names(part)]
+    if len({source.is_features for source in sources}) > 1:
+        odd = next(source for source in sources if source.is_features)
         raise UserError(
-            f"{root} has no train/ or test/. --data takes the folder above those, with the normal "
-            "videos in train/."
+            f"{dataset.root} mixes videos with features, such as {odd.path}. Keep one kind."
         )
-    train = _split(inside.get("train"), fps, training=True)
-    test = _split(inside.get("test"), fps, training=False)
-    if len({source.is_features for source in train + test}) > 1:
-        odd = next(source for source in train + test if source.is_features)
-        raise UserError(f"{root} mixes videos with features, such as {odd.path}. Keep one kind.")
-    return Dataset(root, train, test, _label_file(inside))
+    return dataset
 
 
-def _label_file(inside: dict[str, Path]) -> Path | None:
+def _label_file(folder: Path) -> Path | None:
+    inside = {path.name.lower(): path for path in entries(folder)}
     if "labels.csv" in inside:
         return inside["labels.csv"]
-    found = [path for name, path in inside.items() if re.fullmatch(r".*annotations?\.txt", name)]
+    found = [path for name, path in inside.items() if LABEL_FILE.fullmatch(name)]
+    found = [path for path in found if path.suffix.lower() == ".txt"] or found
     if len(found) > 1:
         raise UserError(f"{found[0]} and {found[1].name} could both be the labels. Keep one there.")
-    return found[0] if found else None
+    folders = [inside[name] for name in _LABEL_FOLDERS if name in inside and inside[name].is_dir()]
+    return next(iter(found + folders), inside.get(MASK_FILE))
 
 
 def _split(folder: Path | None, fps: float | None, training: bool) -> list[Source]:
@@ -82,22 +110,26 @@ def _split(folder: Path | None, fps: float | None, training: bool) -> list[Sourc
         return []
     if is_frame_folder(folder):
         raise UserError(f"{folder} holds frames. Give each video's frames a folder inside it.")
-    loose = sources_in(folder, NORMAL if training else None, fps)
+    loose = [
+        replace(source, category=class_in_name(source) or (NORMAL if training else None))
+        for source in sources_below(folder, fps, depth=0)
+    ]
     classes = subfolders(folder)
+    if not loose and [path.name.lower() in _WRAPPERS for path in classes] == [True]:
+        return _split(classes[0], fps, training)
     if loose and classes:
         raise UserError(
             f"{folder} has both videos ({loose[0].path.name}) and a folder that holds no frames "
             f"({classes[0].name}). Put every video in a class folder, or none."
         )
-    if training and classes and not any(path.name.lower() == NORMAL for path in classes):
+    if training and classes and not any(class_of_folder(path.name) == NORMAL for path in classes):
         raise UserError(f"{folder} has class folders, so it needs normal/ beside them.")
-    return require_distinct_names(loose + [s for path in classes for s in _class(path, fps)])
+    return loose + [source for path in classes for source in _class(path, fps)]
 
 
 def _class(folder: Path, fps: float | None) -> list[Source]:
-    category = NORMAL if folder.name.lower() == NORMAL else clean_name(folder.name)
     if nested := subfolders(folder):
         raise UserError(f"{nested[0]} is not a video. A class folder holds its videos directly.")
-    if not (sources := sources_in(folder, category, fps)):
+    if not (sources := sources_in(folder, class_of_folder(folder.name), fps)):
         raise UserError(f"{folder} holds no video. Fill it or remove it.")
     return sources

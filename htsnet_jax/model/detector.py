@@ -2,8 +2,9 @@
 
 The encoder is the motion cue. It gives each segment a logit and a feature vector. The appearance
 cue gives it another logit, from its edges to a memory of normal footage. The two are joined into
-one. The head then links nearby segments in two graphs, one weighted by similarity and one by time,
-and gives each segment a logit from each graph. Its score is the sigmoid of their mean.
+one. For features, the novelty cue takes the appearance cue's place, and its logit is added to the
+encoder's. The head then links nearby segments in two graphs, one weighted by similarity and one by
+time, and gives each segment a logit from each graph. Its score is the sigmoid of their mean.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,11 +12,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Real
 
-from htsnet_jax.config import CELL, Config
+from htsnet_jax.config import Config
 from htsnet_jax.errors import UserError
 from htsnet_jax.model import resnet
 from htsnet_jax.model.appearance.network import AppearanceCue
@@ -23,6 +25,8 @@ from htsnet_jax.model.appearance.stills import StillMaker
 from htsnet_jax.model.encoding import Encoder, Encoding, Positions
 from htsnet_jax.model.head import GraphHead
 from htsnet_jax.model.motion.encoder import MotionEncoder
+from htsnet_jax.model.novelty import NoveltyCue
+from htsnet_jax.model.own_encoder import OwnFeatureEncoder, OwnFrameEncoder
 from htsnet_jax.model.pattern import PatternClassifier
 from htsnet_jax.model.projection import Projection
 from htsnet_jax.video.input_spec import InputKind, InputSpec
@@ -43,21 +47,28 @@ class Detector:
     graph_head: GraphHead
     pattern: PatternClassifier | None
     appearance: AppearanceCue | None
+    novelty: NoveltyCue | None
 
     @staticmethod
-    def build(settings: Config, spec: InputSpec, classes: int = 0) -> "Detector":
-        """`classes` is the number of anomaly classes among the training videos."""
+    def build(
+        settings: Config, spec: InputSpec, classes: int = 0, network: nn.Module | None = None
+    ) -> "Detector":
+        """`classes` counts the training videos' anomaly classes. `network` is a user's encoder."""
         pattern = PatternClassifier(classes, settings.weak.pattern_trend) if classes else None
-        encoder = _choose_encoder(settings, spec, weak=classes > 0)
+        encoder = _choose_encoder(settings, spec, classes > 0, network)
         appearance = None
         if uses_appearance(settings, spec.kind):
             appearance = AppearanceCue(settings.appearance, StillMaker.build(settings, spec.size))
-        return Detector(spec, encoder, GraphHead(settings.graph), pattern, appearance)
+        novelty, graph = None, settings.graph
+        if spec.kind is not InputKind.FRAMES:
+            novelty = NoveltyCue(settings.novelty) if settings.novelty.enabled else None
+            graph = replace(graph, squash=graph.feature_squash)
+        return Detector(spec, encoder, GraphHead(graph), pattern, appearance, novelty)
 
     def init(self, key: Array) -> Variables:
         encoder_key, head_key = jax.random.split(key)
-        smallest = replace(self.spec.after_backbone, size=(CELL, CELL)).segment_shape
-        encoding, encoder = self.encoder.init_with_output(encoder_key, jnp.zeros((1, *smallest)))
+        segment = jnp.zeros((1, *self.spec.after_backbone.segment_shape))
+        encoding, encoder = self.encoder.init_with_output(encoder_key, segment)
         head = self.graph_head.init(head_key, encoding.logit, encoding.feature, jnp.ones(1, bool))
         params = {"encoder": encoder["params"], "head": head["params"]}
         variables: Variables = {"params": params, "batch_stats": encoder.get("batch_stats", {})}
@@ -70,7 +81,22 @@ class Detector:
             params["appearance"] = self.appearance.init(jax.random.fold_in(key, 1), *inputs)[
                 "params"
             ]
+        if self.novelty:
+            variables["memory"] = self.novelty.empty_memory(self.spec.feature_dim)
         return variables
+
+    def encode_cues(
+        self, variables: Variables, segments: Real[Array, "n ..."]
+    ) -> tuple[Encoding, Float[Array, "n ..."]]:
+        """Encodes whole segments, and gives what the second cue keeps of each, if there is one."""
+        if self.spec.kind is InputKind.BACKBONE:
+            segments = resnet.embed(variables["backbone"], segments)
+        kept = jnp.zeros((len(segments), 0))
+        if self.appearance:
+            kept = self.appearance.stills.thumbnails(segments[:, segments.shape[1] // 2])
+        if self.novelty:
+            kept = self.novelty.embed(variables["memory"], segments)
+        return self.encode(variables, segments), kept
 
     def encode(
         self,
@@ -79,9 +105,7 @@ class Detector:
         positions: Positions | None = None,
         dropout: Array | None = None,
     ) -> Encoding:
-        """Encodes whole segments, or crops of them at `positions`."""
-        if self.spec.kind is InputKind.BACKBONE:
-            segments = resnet.embed(variables["backbone"], segments)
+        """Runs the encoder on segments, or crops of them at `positions`, after any backbone."""
         encoding: Any = self.encoder.apply(
             _encoder_variables(variables), segments, positions, rngs=_rngs(dropout)
         )
@@ -104,11 +128,6 @@ class Detector:
             rngs=_rngs(dropout),
         )
         return encoding, updated.get("batch_stats", {})
-
-    def thumbnails(self, segments: Real[Array, "n frames height width"]) -> Float[Array, "n h w"]:
-        """What the appearance cue keeps of each segment: its middle frame, scaled down."""
-        assert self.appearance
-        return self.appearance.stills.thumbnails(segments[:, segments.shape[1] // 2])
 
     def compare(
         self,
@@ -178,9 +197,11 @@ class Detector:
         self.spec.check_segments(segments, mask)
         segments, count = jnp.asarray(segments), len(segments)
         mask = jnp.ones(count, bool) if mask is None else jnp.asarray(mask, bool)
-        _, logit, feature, _ = _in_batches(lambda x: self.encode(variables, x), segments)
+        (_, logit, feature, _), kept = _in_batches(partial(self.encode_cues, variables), segments)
+        if self.novelty:
+            logit += self.novelty.logit(variables["memory"], kept, mask)
         if self.appearance:
-            compare = partial(self.compare, variables, self.thumbnails(segments), mask)
+            compare = partial(self.compare, variables, kept, mask)
             appearance, _ = _in_batches(compare, jnp.arange(count))
             appearance = self.appearance.stills.lasting(appearance, mask)
             logit = self.join(variables, self.evidence(variables, logit, appearance))
@@ -206,7 +227,13 @@ def _in_batches(function: Callable[[Array], Any], inputs: Array) -> Any:
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], outputs)
 
 
-def _choose_encoder(settings: Config, spec: InputSpec, weak: bool) -> Encoder:
+def _choose_encoder(
+    settings: Config, spec: InputSpec, weak: bool, network: nn.Module | None
+) -> Encoder:
+    if network and spec.kind is InputKind.FRAMES:
+        return OwnFrameEncoder(settings.encoder, settings.flow, network=network)
+    if network:
+        return OwnFeatureEncoder(settings.encoder, spec.crops, network=network)
     if spec.kind is InputKind.FRAMES:
         return MotionEncoder(settings.encoder, settings.flow, sees_pixels=weak)
     return Projection(settings.encoder, spec.crops)

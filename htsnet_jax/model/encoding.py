@@ -41,7 +41,7 @@ class Encoder(nn.Module):
     """The base of the encoders.
 
     `__call__(segments, positions=None, train=False)` gives an Encoding. An encoder of frames must
-    take any size from one cell up, since it is initialised on one cell and trained on crops.
+    take any size, since it is trained on crops and scores whole frames.
     """
 
     @property

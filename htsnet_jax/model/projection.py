@@ -3,10 +3,15 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from htsnet_jax import config
 from htsnet_jax.model.encoding import Encoder, Encoding
+
+
+def unit_scale(rows: Float[ArrayLike, "... d"]) -> Float[Array, "... d"]:
+    """Removes the rows' scale, in which feature extractors differ by orders of magnitude."""
+    return jnp.asarray(rows) * jax.lax.rsqrt(jnp.square(rows).mean(axis=-1, keepdims=True) + 1e-30)
 
 
 class Projection(Encoder):
@@ -18,18 +23,23 @@ class Projection(Encoder):
         self, segments: Float[Array, "n crops d"], positions: None = None, train: bool = False
     ) -> Encoding:
         """Encodes each crop alone, and averages them. The heat map has a single cell."""
-        # Feature extractors differ in scale by orders of magnitude, so the scale is removed first.
-        x = segments * jax.lax.rsqrt((segments**2).mean(axis=-1, keepdims=True) + 1e-30)
+        x = unit_scale(segments)
         descriptor, dtype = x.mean(axis=1), jnp.dtype(self.settings.precision)
-        x = nn.BatchNorm(
-            not train, momentum=0.95, use_bias=False, use_scale=False, name="BatchNorm_0"
-        )(x)
-        for i, width in enumerate((self.settings.projection, self.settings.width)):
-            dropout = nn.Dropout(self.settings.dropout, name=f"Dropout_{i}")
-            x = dropout(x, deterministic=not self.has_rng("dropout"))
-            x = nn.relu(nn.Dense(width, dtype=dtype, name=f"Dense_{i}")(x))
+        x = self._dropout(self.trunk(x, train), "Dropout_1")
+        x = nn.relu(nn.Dense(self.settings.width, dtype=dtype, name="Dense_1")(x))
         logit = nn.Dense(1, name="Dense_2")(x)[..., 0].mean(axis=1)
         return Encoding(logit[:, None, None], logit, x.mean(axis=1, dtype=jnp.float32), descriptor)
+
+    def trunk(self, rows: Float[Array, "n crops d"], train: bool) -> Float[Array, "n crops c"]:
+        """The first layer."""
+        norm = nn.BatchNorm(
+            not train, momentum=0.95, use_bias=False, use_scale=False, name="BatchNorm_0"
+        )
+        dense = nn.Dense(self.settings.projection, dtype=self.settings.precision, name="Dense_0")
+        return nn.relu(dense(self._dropout(norm(rows), "Dropout_0")))
+
+    def _dropout(self, x: Array, name: str) -> Array:
+        return nn.Dropout(self.settings.dropout, name=name)(x, not self.has_rng("dropout"))
 
     @property
     def crop_count(self) -> int:

@@ -7,9 +7,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Real
 from sklearn import metrics
 
+from htsnet_jax.datasets.names import ANOMALOUS
 from htsnet_jax.ranges import true_ranges
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.video.sources import Source
 
 Truths = Mapping[str, Bool[np.ndarray, " _frames"]]
 
@@ -22,6 +24,9 @@ MEANINGS = {
     "auc_anomalous_videos": "AUC over the videos that have an anomaly",
     "auc_macro": "Mean of each video's own AUC",
     "auc_video_oracle": "AUC from knowing only which videos have an anomaly",
+    "auc_video": "AUC of telling the videos apart by their highest scores",
+    "auc_pixel": "AUC by UCSD's pixel-level criterion",
+    "rbdc": "Region-based detection criterion",
     "ap": "Average precision",
     "eer": "Equal error rate",
     "false_alarm_rate": "Share of normal frames inside an event",
@@ -69,18 +74,11 @@ def measure(
     events: Sequence[Event] | None,
     classes: Mapping[str, str | None] | None = None,
 ) -> dict[str, Any]:
-    """All metrics, with None for one that is undefined. The alarm rates need events.
-
-    `classes` holds the class of each anomalous video that has one.
-    """
+    """All metrics, with None for one that is undefined. The alarm rates need events."""
     each = [truths[video.video] for video in videos]
     scored = [(truths[video.video], video.scores) for video in videos]
     truth, scores = pool(scored)
     encoders = [video.encoder for video in videos if video.encoder is not None]
-    known = classes or {}
-    named = [
-        v.pattern == known[v.video] for v in videos if v.video in known and v.pattern is not None
-    ]
     both = _has_both(truth)
     rates: dict[str, float | None] = {"false_alarm_rate": None, "ranges_hit": None}
     if events is not None:
@@ -96,10 +94,27 @@ def measure(
         "ap": float(metrics.average_precision_score(truth, scores)) if truth.any() else None,
         "eer": equal_error_rate(truth, scores) if both else None,
         **rates,
-        "pattern_accuracy": defined_mean(named),
+        **measure_videos(videos, truths, classes or {}),
         "frames": len(truth),
         "anomalous_frames": int(truth.sum()),
     }
+
+
+def measure_videos(
+    videos: Sequence[FrameScores], truths: Truths, classes: Mapping[str, str | None]
+) -> dict[str, float | None]:
+    """The metrics that need only one label for each video."""
+    anomalous = np.array([truths[video.video].any() for video in videos])
+    named = (v for v in videos if v.video in classes and v.pattern is not None)
+    return {
+        "auc_video": auc(anomalous, np.array([video.scores.max() for video in videos])),
+        "pattern_accuracy": defined_mean(video.pattern == classes[video.video] for video in named),
+    }
+
+
+def classes_of(sources: Iterable[Source]) -> dict[str, str | None]:
+    """The class of each anomalous video that has one."""
+    return {s.name: s.category for s in sources if s.anomalous and s.category != ANOMALOUS}
 
 
 def alarms_of(

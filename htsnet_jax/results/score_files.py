@@ -52,8 +52,8 @@ def _seconds(time: float) -> float | None:
     return None if time != time else round(float(time), 4)
 
 
-def read_scores(path: Path, fps: float | None = None) -> list[FrameScores]:
-    """Reads a CSV with the columns video, frame and score, in any row order."""
+def read_score_rows(path: Path) -> dict[str, dict[int, tuple[float, float, float]]]:
+    """Reads video,frame,score in any row order. A frame has a time, a score and an encoder's."""
     if not path.is_file():
         raise UserError(f"The score file {path} does not exist.")
     core = ("video", "frame", "score")
@@ -70,16 +70,22 @@ def read_scores(path: Path, fps: float | None = None) -> list[FrameScores]:
             row.number(column) if row.cells.get(column) else np.nan
             for column in ("time_s", "encoder_score")
         )
-        found[name][frame] = (frame - 1) / fps if fps and np.isnan(time) else time, score, encoder
+        found[name][frame] = time, score, encoder
     if not found:
         raise UserError(f"{path} holds no scores.")
+    return found
+
+
+def read_scores(path: Path, fps: float | None = None) -> list[FrameScores]:
+    """Reads a score file that has every frame."""
     videos = []
-    for name, frames in found.items():
+    for name, frames in read_score_rows(path).items():
         numbers = range(1, len(frames) + 1)
         if missing := next((n for n in numbers if n not in frames), None):
             cause = "counts its frames from 0" if 0 in frames else f"has no frame {missing}"
             raise UserError(f"{path}: {name} {cause}. Frames must run from 1 with no gaps.")
         times, scores, encoders = np.array([frames[n] for n in numbers]).T
+        times = np.where(np.isnan(times), np.arange(len(times)) / (fps or np.nan), times)
         known = None if np.isnan(encoders).any() else encoders
         unbroken = unbroken_ranges(times, np.ones(len(times), bool))
         videos.append(FrameScores(name, times, scores, known, unbroken=unbroken))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import flax.linen as nn
 import jax
 import numpy as np
 from tensorboardX.event_file_writer import EventsWriter
@@ -29,10 +30,11 @@ from htsnet_jax.files import (
 )
 from htsnet_jax.model import resnet
 from htsnet_jax.model.detector import Detector, Variables
+from htsnet_jax.model.own_encoder import fingerprint, same_encoder
 from htsnet_jax.runs import migrations
 from htsnet_jax.runs.checkpoints import Checkpoints
 from htsnet_jax.runs.origin import TestedOn, TrainedOn
-from htsnet_jax.runs.recorder import RunRecorder
+from htsnet_jax.runs.recorder import Callback, RunRecorder
 from htsnet_jax.runs.thresholds import ThresholdFile, read_held_out, write_held_out
 from htsnet_jax.scoring.model import Model
 from htsnet_jax.scoring.thresholds import HeldOutScores
@@ -41,7 +43,7 @@ from htsnet_jax.training.fit import Trained
 from htsnet_jax.training.plan import DEPENDS_ON_DATA, phase_lengths
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.video.camera import Signatures
-from htsnet_jax.video.input_spec import InputKind
+from htsnet_jax.video.input_spec import InputKind, InputSpec
 
 # docs/usage.md says what each file holds.
 _RECORD, _CONFIG, _LOCK = "run.json", "config.yaml", "lock"
@@ -51,7 +53,7 @@ _LABELS, _WITHOUT_EVENT = "cleaned_labels.csv", "videos_without_event.csv"
 _HELD_OUT, _HASHES = "held_out.npz", "hashes.json"
 _THRESHOLD = "threshold.json"
 """Written last, so it marks a finished run."""
-_EVALUATION = "eval"
+_EVALUATION, _VALIDATION = "eval", "val.json"
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,16 @@ class RunFolder:
     trained_on: TrainedOn
     tested_on: TestedOn
     format: int = migrations.FORMAT
+    network: nn.Module | None = None
+    """The user's own encoder, if the run has one. Only the caller can supply it."""
 
     @staticmethod
-    def open(path: PathArgument) -> "RunFolder":
+    def open(path: PathArgument, network: nn.Module | None = None) -> "RunFolder":
+        return RunFolder.settings_of(path).using(network)
+
+    @staticmethod
+    def settings_of(path: PathArgument) -> "RunFolder":
+        """A run whose weights will not be used, so that it needs no encoder."""
         if not (Path(path) / _RECORD).is_file():
             raise UserError(f"{path} is not a run folder. `htsnet train` makes one.")
         return RunFolder._read(Path(path), read_json(Path(path) / _RECORD))
@@ -91,12 +100,29 @@ class RunFolder:
             raise UserError(f"{file} lacks the setting {missing[0]}. Copy the run again.")
         return RunFolder(path, config, parts[0], parts[1], version)
 
+    def using(self, network: nn.Module | None) -> "RunFolder":
+        """Refuses any encoder but the one that the run was trained with."""
+        stored, problem = self.trained_on.encoder, ""
+        if stored and not network:
+            problem = "an encoder of its user's own. Pass that Flax module from Python, as encoder="
+        elif network and not stored:
+            problem = "the built-in encoder. Leave out the argument encoder"
+        elif network and stored:
+            same = same_encoder(stored, fingerprint(network, self.spec, self.config))
+            problem = "" if same else "another encoder. Pass the same module, with the same fields"
+        if problem:
+            raise UserError(f"{self.path} was trained with {problem}.")
+        return replace(self, network=network)
+
     # Reading.
 
     @property
+    def spec(self) -> InputSpec:
+        return self.trained_on.spec(self.config)
+
+    @property
     def detector(self) -> Detector:
-        spec = self.trained_on.spec(self.config)
-        return Detector.build(self.config, spec, len(self.trained_on.classes))
+        return Detector.build(self.config, self.spec, len(self.trained_on.classes), self.network)
 
     @property
     def finished(self) -> bool:
@@ -139,13 +165,13 @@ class RunFolder:
 
     def backgrounds(self) -> Signatures | None:
         file = self._checked(_BACKGROUNDS)
-        has_scene = self.detector.spec.kind is InputKind.FRAMES
+        has_scene = self.spec.kind is InputKind.FRAMES
         return np.load(file) if has_scene or file.exists() else None
 
     def variables(self, trained: Variables | None = None) -> Variables:
         """The latest weights, or those just `trained`, with any backbone, on the first device."""
         variables = trained or self._restore_variables()
-        if self.detector.spec.kind is InputKind.BACKBONE:
+        if self.spec.kind is InputKind.BACKBONE:
             tensors = Backbone(self._checked(_BACKBONE)).tensors
             variables = variables | {"backbone": resnet.from_torch(tensors)}
         return jax.device_put(jax.device_get(variables))
@@ -170,7 +196,7 @@ class RunFolder:
         return file
 
     def _restore_variables(self) -> Variables:
-        folder, kind = self.path / _CHECKPOINTS, self.detector.spec.kind
+        folder, kind = self.path / _CHECKPOINTS, self.spec.kind
         if self.finished:
             # Orbax would fall back to an earlier step in silence.
             lengths = phase_lengths(self.config, kind, bool(self.trained_on.classes))
@@ -229,7 +255,7 @@ class RunFolder:
         """Writes what is known before training, whether the run is new or resumed."""
         if earlier := RunFolder.find(self.path):
             # Another job may have created it since this one looked.
-            earlier.config_to_resume(self.config)
+            earlier.using(self.network).config_to_resume(self.config)
             earlier.require_trained_on(self.trained_on.train_digest)
             self.store_tested_on()
         else:
@@ -247,11 +273,14 @@ class RunFolder:
             if backbone and not self.backbone():
                 shutil.copyfile(backbone.path, folder / _BACKBONE)
 
+    def store_validation(self, metrics: dict[str, Any]) -> None:
+        write_json(self.path / _VALIDATION, metrics)
+
     def store_tested_on(self) -> None:
         write_json(self.path / _RECORD, read_json(self.path / _RECORD) | asdict(self.tested_on))
 
     @contextmanager
-    def recorder(self) -> Iterator[RunRecorder]:
+    def recorder(self, callback: Callback | None = None) -> Iterator[RunRecorder]:
         """Every host opens this, since all of them save checkpoints together."""
         earlier, leader = self.training_time()[0], hosts.is_leader()
 
@@ -263,7 +292,7 @@ class RunFolder:
         with Checkpoints.open(self.path / _CHECKPOINTS, self._hashed) as checkpoints:
             (logs := self.path.resolve() / _TENSORBOARD).mkdir(exist_ok=True)
             with closing(EventsWriter(str(logs / "events"))) if leader else nullcontext() as board:
-                yield RunRecorder(checkpoints, board, store_time)
+                yield RunRecorder(checkpoints, board, store_time, callback if leader else None)
 
     def finish(self, trained: Trained) -> None:
         if self.trained_on.classes:

@@ -45,6 +45,7 @@ MIGRATIONS = {
             "flow.damping": 5.0,
             "encoder.pixel_scale": 8.0,
             "graph.squash": 1.25,
+            "graph.feature_squash": 1.25,
             "graph.max_correction": 0.25,
             "graph.decay": 0.3,
             "graph.logit_width": 2.5,
@@ -53,6 +54,7 @@ MIGRATIONS = {
             "weak.pattern_trend": 0.25,
             "weak.novel_videos": 1,
             "appearance.enabled": False,
+            "novelty.enabled": False,
             "fps_for_files": False,
             "footage.interpolate": False,
             "footage.stabilise": False,
@@ -64,7 +66,7 @@ MIGRATIONS = {
             "alarm.stretches": None,
             "alarm.false_events_per_hour": None,
         },
-        record=_name_the_input,
+        record=lambda record: _name_the_input(record) | {"encoder": None},
     ),
 }
 """By the format that each one upgrades."""

@@ -25,6 +25,8 @@ class TrainedOn:
     """Each training video's digest, so that none is ever scored as a test video."""
     protocol: str
     fold: int | None
+    encoder: dict[str, Any] | None = None
+    """The fingerprint of a user's own encoder."""
 
     @staticmethod
     def fields_for(spec: InputSpec) -> dict[str, Any]:
@@ -46,7 +48,7 @@ class TestedOn:
     """Where a run's data was last found, and its test videos. It changes if the data moves."""
 
     data: str | None
-    """None for the demo scene."""
+    """None for the demo scene, and IN_MEMORY for arrays."""
     labels: str | None
     """None if the labels are the data's own."""
     subset: bool

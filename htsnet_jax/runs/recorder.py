@@ -11,16 +11,23 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from htsnet_jax.runs.checkpoints import Checkpoints
 
+Callback = Callable[[int, dict[str, float]], object]
+"""A user's function of the step and the values that are logged at it."""
+
 
 class RunRecorder:
     """The `Recorder` that training writes to."""
 
     def __init__(
-        self, checkpoints: Checkpoints, board: EventsWriter | None, on_save: Callable[[float], None]
+        self,
+        checkpoints: Checkpoints,
+        board: EventsWriter | None,
+        on_save: Callable[[float], None],
+        callback: Callback | None = None,
     ) -> None:
         """`on_save` gets the seconds since this recorder was made. Only one host has a `board`."""
         self._checkpoints, self._board, self._on_save = checkpoints, board, on_save
-        self._began = time.monotonic()
+        self._began, self._callback = time.monotonic(), callback
         # TensorBoard then drops what a killed job logged after its last checkpoint.
         self._write((self.latest_step or 0) + 1, session_log=SessionLog(status=SessionLog.START))
 
@@ -39,6 +46,8 @@ class RunRecorder:
     def log(self, step: int, scalars: dict[str, float]) -> None:
         for name, value in scalars.items():
             self._write(step, summary=summary.scalar(name, value))
+        if self._callback:
+            self._callback(step, scalars)
 
     def _write(self, step: int, **content: Any) -> None:
         """Writes at once. SummaryWriter's thread would die with a traceback on a full disk."""

@@ -11,11 +11,14 @@ from scipy import ndimage
 
 from htsnet_jax.config import CELL
 from htsnet_jax.model.detector import Detector, Variables, scoring_batch_size
+from htsnet_jax.model.novelty import NoveltyCue
 from htsnet_jax.scoring.model import Model
-from htsnet_jax.scoring.overlap import Columns, concatenate, take
+from htsnet_jax.scoring.overlap import Columns, OverlappedStage, concatenate, take
 
 _BOX_LEVEL = 0.5
 """A box holds the cells around the peak whose probability is at least this share of the peak's."""
+
+_novelty = jax.jit(NoveltyCue.logit, static_argnums=0)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -23,12 +26,27 @@ def encode(
     detector: Detector, variables: Variables, segments: Real[Array, "n ..."]
 ) -> dict[str, Array]:
     """The columns that each segment gives by itself."""
-    heat, logit, feature, descriptor = detector.encode(variables, segments)
+    (heat, logit, feature, descriptor), kept = detector.encode_cues(variables, segments)
     descriptor = descriptor if detector.pattern else descriptor[:, :0]
     columns = {"encoder": logit, "features": feature, "descriptors": descriptor} | _located(heat)
+    columns["novelty"] = jnp.zeros_like(logit)
     if detector.appearance:
-        return columns | {"thumbnails": detector.thumbnails(segments)}
-    return columns | {"appearance": logit, "evidence": detector.evidence(variables, logit, logit).T}
+        return columns | {"thumbnails": kept}
+    columns |= {"appearance": logit, "evidence": detector.evidence(variables, logit, logit).T}
+    return columns | {"embedded": kept} if detector.novelty else columns
+
+
+def novelty_stage(model: Model) -> OverlappedStage:
+    """Adds `novelty` to a stream with `embedded`, and to the encoder's evidence."""
+    cue, memory = model.detector.novelty, model.variables["memory"]
+    assert cue
+
+    def add(columns: Columns, count: int) -> Columns:
+        valid = columns["valid"] & (np.arange(len(columns["valid"])) < count)
+        logit = np.asarray(_novelty(cue, memory, columns["embedded"], valid))
+        return {"novelty": logit, "evidence": columns["evidence"] + logit[:, None]}
+
+    return OverlappedStage(add, cue.settings.reach, scoring_batch_size())
 
 
 class AppearanceStage:

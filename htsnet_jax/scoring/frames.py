@@ -25,7 +25,7 @@ class FrameScores:
     branches: Float[np.ndarray, "2 frames"] | None = None
     """The logits of the similarity branch and of the temporal branch."""
     single_cue: Float[np.ndarray, "cues frames"] | None = None
-    """The logits from the motion cue alone and from the appearance cue alone, if it has both."""
+    """The logits from each cue alone, as in SegmentScores. None if the model has one cue."""
     pattern: str | None = None
     """The class of the video's most likely anomaly, if the model knows classes."""
     other_camera: str | None = None
@@ -37,6 +37,9 @@ class FrameScores:
     """Pictures of the events' peaks, if they were asked for."""
     heat_maps: UInt8[np.ndarray, "segments rows columns"] | None = field(default=None, repr=False)
     """Each cell's probability from 0 to 255, if they were asked for."""
+    segment_times: Float[np.ndarray, " segments"] | None = field(default=None, repr=False)
+    features: Float[np.ndarray, "segments width"] | None = field(default=None, repr=False)
+    """The encoder's. They and the segments' times come with the heat maps."""
 
     @property
     def eligible(self) -> Bool[np.ndarray, " frames"]:

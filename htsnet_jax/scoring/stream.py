@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, UInt8
 from scipy.special import expit
 
 from htsnet_jax.model.detector import ABSENT, Detector, Variables, scoring_batch_size
-from htsnet_jax.scoring.cues import AppearanceStage, box_around, encode
+from htsnet_jax.scoring.cues import AppearanceStage, box_around, encode, novelty_stage
 from htsnet_jax.scoring.model import Model
 from htsnet_jax.scoring.overlap import Columns, OverlappedStage, concatenate, take
 from htsnet_jax.scoring.snapshots import PeakSnapshots, thumbnails
@@ -33,10 +33,13 @@ class SegmentScores:
     """The encoder's logits, which are the motion cue's."""
     appearance: Float[np.ndarray, " n"]
     """The appearance cue's logits. They mean nothing if the model lacks that cue."""
+    novelty: Float[np.ndarray, " n"]
+    """What the novelty cue adds to the encoder's logits; 0 if the model lacks that cue."""
     evidence: Float[np.ndarray, "n 2"]
     """How far the motion cue and the appearance cue are above normal."""
     single_cue: Float[np.ndarray, "n cues"]
-    """The final logits from each cue alone. There are no columns if the model has only one."""
+    """The final logits from the motion cue alone and the appearance cue alone, or without the
+    novelty cue. There are no columns if the model has only one cue."""
     boxes: Float[np.ndarray, "n 4"]
     """Top, left, bottom and right of the region at the peak, if the score reaches the threshold."""
     features: Float[np.ndarray, "n width"]
@@ -76,6 +79,8 @@ class StreamScorer:
         self._stages: list[AppearanceStage | OverlappedStage] = [_head_stage(model)]
         if model.detector.appearance:
             self._stages.insert(0, AppearanceStage(model))
+        if model.detector.novelty:
+            self._stages.insert(0, novelty_stage(model))
         self._blank = np.zeros(model.detector.spec.segment_shape, np.uint8)
         self._waiting: list[Segment] = []
         self._on_device: tuple[Columns, dict[str, Array]] | None = None
@@ -123,6 +128,7 @@ class StreamScorer:
     def _finish(self, chunk: Columns) -> SegmentScores:
         scores = expit(chunk["branches"].mean(axis=1, dtype=float)) * chunk["valid"]
         alarm, pictures = scores >= self._model.threshold, chunk.pop("pictures", np.zeros(0))
+        chunk.pop("embedded", None)
         chunk["boxes"] = np.full((len(scores), 4), np.nan, np.float32)
         for i in np.flatnonzero(alarm & self._model.detector.spec.has_heat_map):
             chunk["boxes"][i] = box_around(chunk["heat_maps"][i], chunk["peaks"][i])
@@ -148,15 +154,15 @@ def head_logits(
     stage, columns = _head_stage(model), {"features": feature, "valid": np.ones(len(logit), bool)}
     motion = logit - float(model.detector.graph_head.centre(model.variables["params"]["head"]))
     evidence = np.stack([motion, np.full_like(motion, ABSENT)], axis=1)
-    chunks = stage.push(columns | {"evidence": evidence})
+    chunks = stage.push(columns | {"evidence": evidence, "novelty": np.zeros_like(logit)})
     return concatenate(chunks + stage.flush())["branches"].mean(axis=1)
 
 
 def _head_stage(model: Model) -> OverlappedStage:
-    """Adds `branches` and `single_cue` to a stream with `evidence`, `features` and `valid`."""
+    """Adds `branches` and `single_cue` to a stream that has both cues' columns."""
 
     def head(columns: Columns, count: int) -> Columns:
-        inputs = (columns[name] for name in ("evidence", "features", "valid"))
+        inputs = (columns[name] for name in ("evidence", "novelty", "features", "valid"))
         return jax.device_get(_head(model.detector, model.variables, *inputs, count))
 
     windows = model.detector.graph_head.windows
@@ -169,14 +175,18 @@ def _head(
     detector: Detector,
     variables: Variables,
     evidence: Float[Array, "n 2"],
+    novelty: Float[Array, " n"],
     feature: Float[Array, "n width"],
     valid: Bool[Array, " n"],
     count: Array,
 ) -> dict[str, Array]:
-    def branches(used: Array) -> Array:
-        logit = detector.join(variables, jnp.where(used[:, None], evidence.T, ABSENT))
-        return detector.head(variables, logit, feature, valid, count)
+    def branches(evidence: Float[Array, "n 2"]) -> Array:
+        return detector.head(variables, detector.join(variables, evidence.T), feature, valid, count)
 
-    cues = [(True, True), (True, False), (False, True)] if detector.appearance else [(True, True)]
-    logits = jax.vmap(branches)(jnp.array(cues))
+    inputs = [evidence]
+    if detector.appearance:
+        inputs += [evidence.at[:, other].set(ABSENT) for other in (1, 0)]
+    if detector.novelty:
+        inputs.append(evidence - novelty[:, None])
+    logits = jax.vmap(branches)(jnp.stack(inputs))
     return {"branches": logits[0], "single_cue": logits[1:].mean(axis=2).T}

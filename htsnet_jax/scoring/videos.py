@@ -64,15 +64,19 @@ def score_video(
         centres,
         np.stack([per_frame(branch) for branch in segments.branches.T]),
         single_cue=np.array([per_frame(cue) for cue in segments.single_cue.T])
-        if model.detector.appearance
+        if segments.single_cue.size
         else None,
         pattern=classify_video(model, segments) if model.classes else None,
         other_camera=reader.other_camera,
         faults=reader.faults(),
         unbroken=reader.unbroken,
         snapshots=scorer.snapshots.collect() if scorer.snapshots else [],
-        heat_maps=segments.heat_maps if heat_maps else None,
     )
+    if heat_maps:
+        times = segments.times if spec.is_video else segments.times / (source.fps or np.nan)
+        video = replace(
+            video, heat_maps=segments.heat_maps, segment_times=times, features=segments.features
+        )
     events = find_events(video, model.threshold, model.config.alarm.min_segments)
     events = [_described(event, model, segments, centres, reader) for event in events]
     starts = [0] if video.unbroken is None else video.unbroken[:, 0]

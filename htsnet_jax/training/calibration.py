@@ -44,7 +44,7 @@ class Threshold(NamedTuple):
 
 
 def calibrate_motion(model: Model, data: TrainingSet) -> Variables:
-    normal = _normal_level(model, data, lambda scores: scores.encoder)
+    normal = _normal_level(model, data, lambda scores: scores.encoder + scores.novelty)
     head = model.detector.graph_head.calibrated(model.variables["params"]["head"], normal)
     return with_params(model.variables, head=head)
 

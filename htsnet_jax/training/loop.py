@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from htsnet_jax.console import console, log, progress_bar
 from htsnet_jax.errors import UserError
+from htsnet_jax.model.detector import Variables
 from htsnet_jax.training import hosts
 from htsnet_jax.training.phase import Phase
 from htsnet_jax.training.state import State
@@ -32,7 +33,9 @@ class Recorder(Protocol):
     def log(self, step: int, scalars: dict[str, float]) -> None: ...
 
 
-def run_steps(phase: Phase, state: State, recorder: Recorder) -> State:
+def run_steps(
+    phase: Phase, state: State, recorder: Recorder, validate: Callable[[int, Variables], None]
+) -> State:
     """Advances to the phase's end and saves. On SIGINT or SIGTERM it saves and exits."""
     machine, schedule = phase.setup.config.machine, phase.schedule
     done, stop, received = int(state.step), schedule.stop, 0
@@ -60,6 +63,8 @@ def run_steps(phase: Phase, state: State, recorder: Recorder) -> State:
             rate = sum(counts) / (now - began)
             scalars = {f"loss/{name}": float(value) for name, value in means.items()}
             recorder.log(done, scalars | {"steps_per_second": rate})
+            if done < stop and done % machine.validate_every < sum(counts):
+                validate(done, variables)
             note = f"loss {sum(means.values()):.3f}, {rate:.1f} steps/s"
             update(completed=done - schedule.start, note=note)
             if not console.is_terminal and now - printed > _PLAIN_LINE_EVERY_S:

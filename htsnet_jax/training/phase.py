@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
+import flax.linen as nn
 import jax
 import numpy as np
 
@@ -28,11 +29,14 @@ class Setup:
     config: Config
     data: TrainingSet
     devices: Devices
+    network: nn.Module | None = None
+    """A user's own encoder."""
 
     @property
     def detector(self) -> Detector:
         """The detector for the cached videos, which hold a backbone's features if there is one."""
-        return Detector.build(self.config, self.data.spec.after_backbone, len(self.data.classes))
+        spec, classes = self.data.spec.after_backbone, len(self.data.classes)
+        return Detector.build(self.config, spec, classes, self.network)
 
     @cached_property
     def stills(self) -> NormalStills:

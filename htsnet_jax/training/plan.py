@@ -23,7 +23,7 @@ _STEPS_PER_10_S = 50
 
 _DEFAULTS = {
     # For the CNN, and for features.
-    "steps": (_MAX_STEPS, 400),
+    "steps": (_MAX_STEPS, 200),
     "training.learning_rate": (4e-3, 5e-4),
     "weak.classifier_steps": (300, 100),
     "weak.learning_rate": (1e-3, 3e-4),

@@ -59,6 +59,7 @@ class StepKeys(NamedTuple):
     synthesis: Array
     sequences: Array
     head_dropout: Array
+    dropout: Array
 
 
 def split_into(names: type[Keys], key: Array) -> Keys:

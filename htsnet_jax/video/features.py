@@ -1,6 +1,8 @@
 """Reads feature files, which hold a row for each segment of a video."""
 
 import warnings
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -8,34 +10,71 @@ from jaxtyping import Float, Float32
 
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import read_lines
+from htsnet_jax.video.arrays import MAX_CROPS, ArraySource
 from htsnet_jax.video.sources import Source
 
+_USUAL_CROPS = (5, 10)
 _SPARE_ROWS = 2
 """The rows may cover this many more or fewer than the labelled length needs."""
 
 
 def read_features(source: Source) -> Float32[np.ndarray, "rows crops d"]:
-    parts = [_read(path) for path in source.crops or (source.path,)]
+    if isinstance(source, ArraySource):
+        return _as_rows(source.path, source.array)
+    parts = [_as_rows(path, _open(path)) for path in source.crops or (source.path,)]
     for path, part in zip(source.crops, parts, strict=False):
         if part.shape != (len(parts[0]), 1, parts[0].shape[2]):
             raise UserError(f"{path} must be one crop with the shape of {source.path.name}.")
     return np.concatenate(parts, axis=1) if source.crops else parts[0]
 
 
-def _read(path: Path) -> Float32[np.ndarray, "rows crops d"]:
+def count_rows(source: Source) -> int:
+    """It reads only the header of a .npy file."""
+    return len(source.array if isinstance(source, ArraySource) else _open(source.path))
+
+
+def _open(path: Path) -> np.ndarray:
+    """The file's array, with the rows on its first axis."""
+    array = _stored(path)
+    return array.swapaxes(0, 1) if _has_crops_first(path, array.shape) else array
+
+
+def _has_crops_first(path: Path, shape: tuple[int, ...]) -> bool:
+    """If a short video's own shape does not tell, that of another file in its folder does."""
+    if len(shape) != 3 or shape[0] not in _USUAL_CROPS:
+        return False
+    shapes = (_shape_of(other) for other in sorted(path.parent.glob("*.npy")))
+    for other in chain([shape], (s for s in shapes if s[2:] == shape[2:])):
+        if other[0] != shape[0] or other[1] > MAX_CROPS:
+            return other[0] == shape[0]
+    return False
+
+
+def _shape_of(path: Path) -> tuple[int, ...]:
+    with suppress(UserError):
+        return _stored(path).shape
+    return ()
+
+
+def _stored(path: Path) -> np.ndarray:
     try:
         with warnings.catch_warnings(action="ignore"):
             if path.suffix.lower() == ".npy":
                 array: np.ndarray = np.lib.format.open_memmap(path, mode="r")
             else:
                 array = np.loadtxt(read_lines(path), ndmin=2)
-            values = np.array(array, np.float32)
+            return np.atleast_1d(array if array.dtype.kind in "fiu" else array.astype(np.float32))
     except (ValueError, TypeError, EOFError) as error:
         cause = str(error).rstrip(".") if path.stat().st_size else "it is empty"
         raise UserError(
             f"{path} holds no array of numbers: {cause}. Save it with numpy.save, or as text with "
             "spaces between the numbers."
         ) from None
+
+
+def _as_rows(path: Path, array: np.ndarray) -> Float32[np.ndarray, "rows crops d"]:
+    with np.errstate(over="ignore"):
+        values = np.array(array, np.float32, order="C")
     if not values.size:
         raise UserError(f"{path} is empty. Extract it again, or remove it.")
     if values.ndim not in (2, 3):

@@ -1,6 +1,7 @@
 """Orders the pictures in a folder by the numbers in their names."""
 
 import re
+import string
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,6 +31,11 @@ def numbered_frames(paths: Sequence[Path]) -> dict[int, Path]:
     if not _restarts_each_second(paths, seconds, last):
         seconds = [0] * len(last)
     if len(set(zip(seconds, last, strict=True))) < len(paths):
+        if 1 < len(videos := {path.stem.rstrip(string.digits) for path in paths}) < len(paths):
+            raise UserError(
+                f"{paths[0].parent} holds the frames of {len(videos)} videos, such as "
+                f"{min(videos)}* and {max(videos)}*. Give each video a folder of its own."
+            )
         twice = Counter(last).most_common(1)[0][0]
         first, twin, *_ = (path for path, n in zip(paths, last, strict=True) if n == twice)
         raise UserError(
@@ -50,10 +56,10 @@ def numbered_frames(paths: Sequence[Path]) -> dict[int, Path]:
 
 def _seconds(stamps: list[str]) -> list[int]:
     """Digits that end in HHMMSS, or are a Unix time, as counts of seconds. Otherwise all are -1."""
-    if min(map(len, stamps)) < _TIME_DIGITS:
-        return [-1] * len(stamps)
     if all(re.fullmatch(r"1[0-9]{9}", stamp) for stamp in stamps):
         return list(map(int, stamps))
+    if not all(re.search(r"[0-9]{2}[0-5][0-9]([0-5][0-9]|60)$", stamp) for stamp in stamps):
+        return [-1] * len(stamps)
     days = {day: i for i, day in enumerate(sorted({stamp[:-_TIME_DIGITS] for stamp in stamps}))}
     clock = np.array([[int(s[-6:-4]), int(s[-4:-2]), int(s[-2:])] for s in stamps]) @ [3600, 60, 1]
     if len(days) == 1 and np.ptp(clock) > _DAY_S / 2:  # It crosses midnight.

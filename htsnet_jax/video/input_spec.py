@@ -72,17 +72,17 @@ class InputSpec:
             raise UserError(f"{source.path} holds {given}, but the run was trained on {wanted}.")
 
     def check_features(self, source: Source, shape: tuple[int, ...]) -> None:
-        """Checks the shape of a feature file's rows."""
+        """Checks the shape of a feature file's rows. A single crop suits any run."""
         rows, crops, dim = shape
         if dim != self.feature_dim:
             raise UserError(
                 f"{source.path} has features of width {dim}, but the run's have "
                 f"{self.feature_dim}. Extract them all with the same network."
             )
-        if crops != self.crops:
+        if crops not in (1, self.crops):
             raise UserError(
                 f"{source.path} reads as {rows} rows of {crops} crops, but the run's features "
-                f"have {self.crops}. Extract them all in the same way, as (T, crops, D)."
+                f"have {self.crops}. Extract them all in the same way, or give a single crop."
             )
 
     def check_segments(self, segments: Any, mask: Any = None) -> None:

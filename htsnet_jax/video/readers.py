@@ -110,9 +110,10 @@ class FeatureReader:
     progress, unbroken = 0.0, None
 
     def __init__(self, source: Source, spec: InputSpec, known: Signatures | None) -> None:
-        self._rows = read_features(source)
-        spec.check_features(source, self._rows.shape)
-        self.other_camera = None if known is None else check_scale(source.path, self._rows, known)
+        rows = read_features(source)
+        spec.check_features(source, rows.shape)
+        self._rows = np.broadcast_to(rows, (len(rows), *spec.segment_shape))
+        self.other_camera = None if known is None else check_scale(source.path, rows, known)
         self._edges = row_edges(source, len(self._rows), source.frames_per_row)
         self.clock = np.arange(round(self._edges[-1]), dtype=float)
         self.times = self.clock / (source.fps or np.nan)

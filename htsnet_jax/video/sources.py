@@ -1,6 +1,7 @@
 """Finds the videos on disk, and names them."""
 
 import codecs
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -22,6 +23,7 @@ VIDEO_SUFFIXES = {
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"}
 FEATURE_SUFFIXES = {".npy", ".txt"}
 NORMAL = "normal"
+_CROP = re.compile(r"(?P<name>.+)(?:__|(?<=_i3d)_)(?P<crop>[0-9]{1,2})")
 _SIDECARS = {".csv", ".json", ".yaml", ".md", ".html", ".xml", ".srt", ".log", ".m", ".m~", ".mat"}
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 
@@ -143,20 +145,24 @@ def _is_feature_file(path: Path) -> bool:
 
 
 def _join_crops(paths: list[Path], category: str | None, fps: float | None) -> list[Source]:
-    """Makes a source of each file, but one source of NAME__0.npy, NAME__1.npy and so on."""
+    """Makes a source of each file, but one source of NAME__0.npy, NAME__1.npy and so on.
+
+    A set must be complete, or be a single crop, as some test sets are released.
+    """
     sets: dict[Path, dict[int, Path]] = {}
     sources = []
     for path in paths:
-        if match := re.fullmatch(r"(.+)__([0-9]{1,2})", path.stem):
-            sets.setdefault(path.with_stem(match[1]), {})[int(match[2])] = path
+        if match := _CROP.fullmatch(path.stem):
+            sets.setdefault(path.with_stem(match["name"]), {})[int(match["crop"])] = path
         else:
             sources.append(source_at(path, category, fps))
     count = max((max(crops) + 1 for crops in sets.values()), default=0)
     for whole, crops in sets.items():
-        if missing := [i for i in range(count) if i not in crops]:
-            absent = whole.with_stem(f"{whole.stem}__{missing[0]}")
+        files = tuple(crops[i] for i in sorted(crops))
+        if len(files) not in (1, count):
+            missing = min(set(range(count)) - set(crops))
+            absent = files[0].with_stem(re.sub(r"[0-9]+$", str(missing), files[0].stem))
             raise UserError(f"{absent} is missing: the set needs crops 0 to {count - 1}.")
-        files = tuple(crops[i] for i in range(count))
         sources.append(Source(clean_name(whole.stem), files[0], category, fps, files))
     return sources
 
@@ -166,24 +172,26 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in entries(folder) if path.is_dir() and not is_frame_folder(path)]
 
 
+def sources_below(folder: Path, fps: float | None, depth: float = math.inf) -> list[Source]:
+    """The videos in a folder and in the folders below it, without UCSD's masks."""
+    here = sources_in(folder, None, fps)
+    masks = {f"{source.name}_gt" for source in here}
+    inner = subfolders(folder) if depth else []
+    deeper = [source for path in inner for source in sources_below(path, fps, depth - 1)]
+    return [source for source in here if source.name not in masks] + deeper
+
+
 def find_inputs(paths: Iterable[Path], fps: float | None) -> list[Source]:
     """Video files, frame folders, and all of these under any other folder."""
-
-    def below(folder: Path) -> list[Source]:
-        here = sources_in(folder, None, fps)
-        masks = {f"{source.name}_gt" for source in here}
-        deeper = [source for inner in subfolders(folder) for source in below(inner)]
-        return [source for source in here if source.name not in masks] + deeper
-
     sources = []
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
-        if _is_feature_file(path) and re.search(r"__[0-9]{1,2}$", path.stem):
+        if _is_feature_file(path) and _CROP.fullmatch(path.stem):
             sources += [s for s in sources_in(path.parent, None, fps) if path in s.crops]
         elif not path.is_dir() or is_frame_folder(path):
             sources.append(source_at(path, None, fps))
-        elif found := below(path):
+        elif found := sources_below(path, fps):
             sources += found
         else:
             raise UserError(f"{path} holds no video file and no folder of frames.")

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 
+from htsnet_jax.datasets.labels.flags import load_array, truth_from_flags
+from htsnet_jax.datasets.labels.masks import truth_from_masks
 from htsnet_jax.datasets.labels.truth import Labels, Range, Truth
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import read_lines
-from htsnet_jax.ranges import true_ranges
 from htsnet_jax.video.sources import entries
 
 _NUMBER = r"[0-9]{1,9}"
@@ -85,7 +87,9 @@ def read_mat(path: Path) -> Labels:
     """
     content = _load_mat(path)
     if "gt" not in content:
-        named = {key: _from_flags(value, f"{path}, key {key}") for key, value in content.items()}
+        named = {
+            key: truth_from_flags(value, f"{path}, key {key}") for key, value in content.items()
+        }
         return Labels(path, named, unlisted=None)
     ordered = []
     for number, cell in enumerate(content["gt"].ravel(), start=1):
@@ -97,34 +101,28 @@ def read_mat(path: Path) -> Labels:
     return Labels(path, ordered=ordered)
 
 
-def read_masks(folder: Path) -> Labels:
-    """ShanghaiTech's NAME.npy, a 0 or 1 a frame; or Avenue's 1_label.mat, a pixel mask a frame."""
-    named = {}
-    for path in entries(folder):
-        if path.suffix.lower() == ".npy":
-            try:
-                flags = np.lib.format.open_memmap(path, mode="r")
-            except (ValueError, EOFError):
-                raise UserError(f"{path} is not an array of numbers. Copy it again.") from None
-            named[path.stem] = _from_flags(flags, str(path))
+def read_folder(folder: Path) -> Labels:
+    """NAME.npy or NAME.txt, a 0 or 1 a frame; or Avenue's 1_label.mat, a pixel mask a frame."""
+    named, files = {}, entries(folder)
+    # Beside arrays, a text file is a note.
+    kind = ".npy" if any(path.suffix.lower() in (".npy", ".mat") for path in files) else ".txt"
+    for path in files:
+        if path.suffix.lower() == kind and path.stem.lower() != "readme":
+            if load_array(path).ndim == 3:
+                named[path.stem] = truth_from_masks(partial(load_array, path), str(path))
+            else:
+                named[path.stem] = truth_from_flags(load_array(path), str(path))
         elif match := re.fullmatch(r"([0-9]+)_label\.mat", path.name):
-            masks = _load_mat(path).get("volLabel", np.zeros(0)).ravel()
-            named[match[1].zfill(2)] = _from_flags(np.array([m.any() for m in masks]), str(path))
+            named[match[1].zfill(2)] = truth_from_masks(partial(_avenue_masks, path), str(path))
     if not named:
         raise UserError(
-            f"{folder} holds no NAME.npy and no N_label.mat. Name the label file itself."
+            f"{folder} holds no NAME.npy, NAME.txt or N_label.mat. Name the label file itself."
         )
     return Labels(folder, named, unlisted=None)
 
 
-def _from_flags(flags: np.ndarray, where: str) -> Truth:
-    flat = flags.size and flags.size == max(flags.shape, default=0) and flags.dtype.kind in "buif"
-    if not flat or not np.isin(flags, (0, 1)).all():
-        raise UserError(f"{where} must hold a 0 or 1 for each frame.")
-    ranges = [
-        Range(start + 1, stop, where) for start, stop in true_ranges(flags.ravel() == 1).tolist()
-    ]
-    return Truth(where, ranges, flags.size)
+def _avenue_masks(path: Path) -> np.ndarray:
+    return _load_mat(path).get("volLabel", np.zeros(0)).ravel()
 
 
 def _load_mat(path: Path) -> dict[str, Any]:

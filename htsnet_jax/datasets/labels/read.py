@@ -5,15 +5,20 @@ from pathlib import Path
 
 from htsnet_jax.csv_files import Row, read_csv_rows
 from htsnet_jax.datasets.labels import benchmark_formats as formats
+from htsnet_jax.datasets.labels.flags import FlatLabels, as_flags, labels_from_rows, load_array
+from htsnet_jax.datasets.labels.masks import read_npz
 from htsnet_jax.datasets.labels.truth import Labels, Range, Truth
 from htsnet_jax.errors import UserError
 from htsnet_jax.video.sources import entries
 
+LABEL_FILE = re.compile(r".*annotations?(_for_testing_videos)?\.txt|gt([-_].*)?\.npy")
+"""The lower-case names that the benchmarks give their label files."""
 MAX_BYTES = 50_000_000
 _FORMS = (
     ("video", "start_frame", "end_frame"),
     ("video", "start_s", "end_s"),
     ("video", "start_time", "end_time"),
+    ("video", "frame", "label"),
 )
 
 
@@ -27,10 +32,14 @@ def read_labels(path: Path) -> Labels:
             f"{huge[0]} is over 50 MB, too large for a label file. Is it the right one?"
         )
     if path.is_dir():
-        return formats.read_masks(path)
+        return formats.read_folder(path)
     if (suffix := path.suffix.lower()) in (".m", ".mat"):
         return formats.read_ucsd(path) if suffix == ".m" else formats.read_mat(path)
-    _, first = next(formats.lines_of(path), ("", ""))
+    if suffix == ".npz":
+        return read_npz(path)
+    first = "" if suffix == ".npy" else next(formats.lines_of(path), ("", ""))[1]
+    if suffix == ".npy" or re.fullmatch(r"[01](\.0*(e\+0+)?)?", first):
+        return FlatLabels(path, flags=as_flags(load_array(path), str(path)))
     if suffix != ".csv" and formats.XD_VIOLENCE.fullmatch(first):
         return formats.read_xd_violence(path)
     if suffix != ".csv" and formats.UCF_CRIME.fullmatch(first):
@@ -41,10 +50,13 @@ def read_labels(path: Path) -> Labels:
 def _read_csv(path: Path) -> Labels:
     """A row for each anomalous range. A row with a name alone says that the video is normal."""
     named: dict[str, Truth] = {}
-    for row in read_csv_rows(path, *_FORMS):
+    rows = list(read_csv_rows(path, *_FORMS))
+    if unnamed := [row for row in rows if not row.cells["video"]]:
+        raise unnamed[0].refuse("video", "the video's name on every row")
+    if rows and "label" in rows[0].cells:
+        return labels_from_rows(path, rows)
+    for row in rows:
         _, start, end = row.cells
-        if not row.cells["video"]:
-            raise row.refuse("video", "the video's name on every row")
         truth = named.setdefault(row.cells["video"], Truth(row.where))
         if not row.cells[start] and not row.cells[end]:
             continue

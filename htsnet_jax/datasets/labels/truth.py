@@ -1,13 +1,14 @@
 """Holds the ground truth, and matches it to the videos."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from htsnet_jax.console import log
+from htsnet_jax.datasets.names import video_name
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
 from htsnet_jax.video.sources import (
@@ -47,6 +48,8 @@ class Truth:
     ranges: list[Range] = field(default_factory=list)
     frames: int | None = None
     """The video's length, where the labels state it."""
+    masks: Callable[[], Iterable[np.ndarray]] | None = field(default=None, compare=False)
+    """Reads each frame's pixel mask, where the labels have them."""
 
     def per_frame(self, name: str, times: Float[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
         count = len(times)
@@ -134,12 +137,13 @@ class Labels:
         return found
 
     def _match_names(self, names: list[str], subset: bool) -> dict[str, Truth]:
-        known = {name.casefold(): name for name in names}
+        known = {video_name(name).casefold(): name for name in names}
+        known |= {name.casefold(): name for name in names}
         found: dict[str, Truth] = {}
         absent = []
         for written, truth in self.named.items():
-            if name := next((known[key] for key in _readings(written) if key in known), None):
-                merged = found.setdefault(name, Truth(truth.where, frames=truth.frames))
+            if name := next((known[key] for key in readings(written) if key in known), None):
+                merged = found.setdefault(name, replace(truth, ranges=[]))
                 merged.ranges += truth.ranges
             elif subset:
                 absent.append(written)
@@ -160,7 +164,7 @@ class Labels:
         return found
 
 
-def _readings(written: str) -> list[str]:
+def readings(written: str) -> list[str]:
     """A name as it stands, then without its folders, then without its extension."""
     name = clean_name(written).casefold()
     bare = name.replace("\\", "/").rstrip("/").rpartition("/")[2]

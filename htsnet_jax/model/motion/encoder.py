@@ -41,23 +41,9 @@ class MotionEncoder(Encoder):
         if positions is None:
             positions = positions_of(jnp.zeros((1, 2)), (height, width), (height, width))
         channels, dtype = self.settings.width, jnp.dtype(self.settings.precision)
-
-        def activate(x: Array, name: str) -> Array:
-            return nn.relu(nn.BatchNorm(not train, momentum=0.95, dtype=dtype, name=name)(x))
-
-        x = nn.Dense(channels, False, dtype, name="Dense_0")(motion_features(segments, self.flow))
-        if self.sees_pixels:
-            zeros = nn.initializers.zeros
-            layer = nn.Dense(channels, False, dtype, kernel_init=zeros, name=PIXEL_LAYER)
-            x += layer(
-                _cell_pixels(segments[:, segments.shape[1] // 2]) / self.settings.pixel_scale
-            )
-        x = activate(x, "BatchNorm_0")
-        for i in range(self.settings.blocks):
-            conv = nn.Conv(channels, (3, 3), use_bias=False, dtype=dtype, name=f"Conv_{i}")
-            x = x + activate(conv(x), f"BatchNorm_{i + 1}")
-        trunk, embedding = x, self._position_embedding(positions).astype(dtype)
-        x = jnp.concatenate([x, jnp.broadcast_to(embedding, (count, *embedding.shape[1:]))], -1)
+        trunk = self.trunk(segments, train)
+        embedding = self._position_embedding(positions).astype(dtype)
+        x = jnp.concatenate([trunk, jnp.broadcast_to(embedding, (count, *embedding.shape[1:]))], -1)
         x = nn.relu(nn.Dense(2 * channels, dtype=dtype, name="Dense_1")(x))
         features = nn.relu(nn.Dense(channels, dtype=dtype, name="Dense_2")(x))
         low = nn.initializers.constant(_INITIAL_LOGIT)
@@ -66,12 +52,32 @@ class MotionEncoder(Encoder):
         cells = heat.reshape(count, -1)
         top, where = jax.lax.top_k(cells, min(self.settings.top_cells, cells.shape[1]))
         feature, early = (
-            jnp.take_along_axis(layer.reshape(count, -1, channels), where[..., None], 1).mean(
+            jnp.take_along_axis(layer.reshape(*cells.shape, -1), where[..., None], 1).mean(
                 axis=1, dtype=jnp.float32
             )
             for layer in (features, trunk)
         )
         return Encoding(heat, top.mean(axis=1), feature, jnp.concatenate([early, feature], axis=1))
+
+    def trunk(
+        self, segments: Real[Array, "n frames height width"], train: bool
+    ) -> Float[Array, "n rows columns channels"]:
+        """The layers that look beyond a single cell."""
+        channels, dtype = self.settings.width, jnp.dtype(self.settings.precision)
+
+        def activate(x: Array, name: str) -> Array:
+            return nn.relu(nn.BatchNorm(not train, momentum=0.95, dtype=dtype, name=name)(x))
+
+        x = nn.Dense(channels, False, dtype, name="Dense_0")(motion_features(segments, self.flow))
+        if self.sees_pixels:
+            zeros, middle = nn.initializers.zeros, segments[:, segments.shape[1] // 2]
+            layer = nn.Dense(channels, False, dtype, kernel_init=zeros, name=PIXEL_LAYER)
+            x += layer(_cell_pixels(middle) / self.settings.pixel_scale)
+        x = activate(x, "BatchNorm_0")
+        for i in range(self.settings.blocks):
+            conv = nn.Conv(channels, (3, 3), use_bias=False, dtype=dtype, name=f"Conv_{i}")
+            x = x + activate(conv(x), f"BatchNorm_{i + 1}")
+        return x
 
     def _position_embedding(self, positions: Positions) -> Float[Array, "n rows columns channels"]:
         """The learned table, interpolated bilinearly, and the coordinates from -2 to 2."""

@@ -30,6 +30,7 @@ from htsnet_jax.training.data.frame_buffer import FrameBuffer
 from htsnet_jax.training.data.holdout import hold_out
 from htsnet_jax.training.data.long_footage import sampled_entries
 from htsnet_jax.training.data.segment_index import SegmentIndex, index_segments
+from htsnet_jax.video.arrays import MIN_SIDE
 from htsnet_jax.video.camera import Signatures, distinct_signatures, feature_scale
 from htsnet_jax.video.decode import duration
 from htsnet_jax.video.features import read_features
@@ -38,8 +39,6 @@ from htsnet_jax.video.resample import FrameSampler
 from htsnet_jax.video.segments import Segment, segments_of
 from htsnet_jax.video.sources import Source, digest_of
 from htsnet_jax.video.working_frames import working_size
-
-_MIN_SIDE = 16
 
 Flags = list[Bool[np.ndarray, " _samples"]]
 """A flag for each sample of each video."""
@@ -189,9 +188,9 @@ def _frame_spec(kind: InputKind, first: Source, config: Config) -> InputSpec:
     """The input as far as it is known before caching. The first video fixes the working size."""
     if kind is InputKind.FEATURES:
         return InputSpec(kind)
-    if min(size := working_size(first, config.footage)) < _MIN_SIDE:
+    if min(size := working_size(first, config.footage)) < MIN_SIDE:
         raise UserError(
-            f"The working frames are {size[1]}x{size[0]}, but each side needs {_MIN_SIDE} pixels. "
+            f"The working frames are {size[1]}x{size[0]}, but each side needs {MIN_SIDE} pixels. "
             "Widen footage.crop or raise footage.max_rows."
         )
     return InputSpec(kind, config.footage.frames, size)
@@ -207,7 +206,7 @@ def _entries(
         whole = [source for source in sources if source.anomalous or not sampled]
         return sampled + [video_entry(source, config, spec.size) for source in whole]
     if spec.kind is InputKind.FEATURES:
-        return [features_entry(source, "files", _rows_of_file) for source in sources]
+        return [features_entry(source, "rows", _rows_of_file) for source in sources]
     assert backbone
     weights, footage = jax.device_put(resnet.from_torch(backbone.tensors)), config.footage
     embed = partial(jax.jit(resnet.embed), weights)

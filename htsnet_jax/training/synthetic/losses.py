@@ -22,7 +22,9 @@ def synthetic_losses(
     detector: Detector, variables: Variables, keys: StepKeys, crops: Crop, positions: Positions
 ) -> tuple[Losses, Any]:
     """The encoder's loss on the cells and the head's on sequences; and the new batch statistics."""
-    encoding, statistics = detector.encode_training(variables, crops.pixels, positions)
+    encoding, statistics = detector.encode_training(
+        variables, crops.pixels, positions, keys.dropout
+    )
     # The head adapts to the encoder. The encoder learns from its cells' labels alone.
     logit, feature = jax.lax.stop_gradient((encoding.logit, encoding.feature))
     made = make_sequences(keys.sequences, logit, feature, crops.positive.any(axis=(1, 2)))

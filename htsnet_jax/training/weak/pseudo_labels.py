@@ -75,27 +75,34 @@ def _label_video(
     if video.source.anomalous:
         key = jax.random.fold_in(jax.random.key(model.config.seed), number)
         values = (np.asarray(video.segment(start).values) for start in starts)
+        size = scoring_batch_size()
+        inputs = zip(in_batches(values, size), in_batches(scored.novelty, size), strict=True)
         batches = [
             crop_statistics(
-                model.detector, crops, model.variables, batch, jax.random.fold_in(key, i)
+                model.detector, crops, model.variables, *batch, jax.random.fold_in(key, i)
             )
-            for i, batch in enumerate(in_batches(values, scoring_batch_size()))
+            for i, batch in enumerate(inputs)
         ]
         label, variance = np.concatenate(np.array(batches), axis=1)[:, :count]
         confident = confident_set(variance, model.config.weak.confident)
-    return PseudoLabels(scored.encoder, scored.features, label, confident)
+    return PseudoLabels(scored.encoder + scored.novelty, scored.features, label, confident)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def crop_statistics(
-    detector: Detector, crops: int, variables: Variables, segments: Real[Array, "n ..."], key: Array
+    detector: Detector,
+    crops: int,
+    variables: Variables,
+    segments: Real[Array, "n ..."],
+    novelty: Float[Array, " n"],
+    key: Array,
 ) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
     """The mean and variance of the probability over the crops; with one crop, over dropout."""
 
     def probability(i: Array) -> Array:
         view = detector.encoder.crop(segments, jnp.full(len(segments), i % crops))
         dropout = jax.random.fold_in(key, i) if crops == 1 else None
-        return jax.nn.sigmoid(detector.encode(variables, *view, dropout).logit)
+        return jax.nn.sigmoid(detector.encode(variables, *view, dropout).logit + novelty)
 
     probabilities = jax.lax.map(probability, jnp.arange(crops if crops > 1 else CROPS))
     return probabilities.mean(axis=0), probabilities.var(axis=0)

@@ -1,19 +1,38 @@
-"""Decodes video files and frame folders into streams of timed frames."""
+"""Decodes video files, frame folders and arrays into streams of timed frames."""
 
 from collections.abc import Iterator
 
+from PIL import Image
+
 from htsnet_jax.errors import UserError
+from htsnet_jax.video.arrays import ArraySource
 from htsnet_jax.video.clock import recorded_seconds
 from htsnet_jax.video.decode import containers
 from htsnet_jax.video.decode.files import file_frames
-from htsnet_jax.video.decode.folders import folder_frames, folder_seconds
-from htsnet_jax.video.decode.frame import Frame
+from htsnet_jax.video.decode.folders import folder_frames, folder_length, folder_seconds
+from htsnet_jax.video.decode.frame import Frame, ImagePicture, refuse_huge
 from htsnet_jax.video.sources import Source
 
 
 def read_frames(source: Source, quiet: bool = False) -> Iterator[Frame]:
     """Every frame in order, broken ones too. `quiet` leaves out warnings about the clock."""
+    if isinstance(source, ArraySource):
+        return _array_frames(source)
     return folder_frames(source) if source.path.is_dir() else file_frames(source, quiet)
+
+
+def _array_frames(source: ArraySource) -> Iterator[Frame]:
+    assert source.fps
+    refuse_huge(source.path, *source.array.shape[1:3])
+    for i, pixels in enumerate(source.array):
+        yield Frame(i / source.fps, i / len(source.array), ImagePicture(Image.fromarray(pixels)))
+
+
+def count_frames(source: Source) -> int:
+    """It decodes nothing."""
+    if isinstance(source, ArraySource):
+        return len(source.array)
+    return folder_length(source) if source.path.is_dir() else len(containers.scan(source).times)
 
 
 def shown_size(source: Source) -> tuple[int, int]:
@@ -27,6 +46,9 @@ def shown_size(source: Source) -> tuple[int, int]:
 
 def duration(source: Source) -> float:
     """The length in seconds without any gaps in the recording. It decodes nothing."""
+    if isinstance(source, ArraySource):
+        assert source.fps
+        return len(source.array) / source.fps
     if source.path.is_dir():
         return folder_seconds(source)
     return recorded_seconds(containers.scan(source).times)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -10,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from htsnet_jax.errors import UserError
-from htsnet_jax.video.decode.frame import GLANCE_ROWS, Frame, Picture, refuse_huge
+from htsnet_jax.video.decode.frame import Frame, ImagePicture, refuse_huge
 from htsnet_jax.video.frame_names import numbered_frames
 from htsnet_jax.video.sources import Source
 
@@ -22,26 +21,12 @@ _MAX_UNIT_VALUE = 2.0
 """Floats up to this are taken to run from 0 to 1, with some overshoot."""
 
 
-@dataclass(frozen=True)
-class _Image:
-    image: Image.Image
-    pixel_aspect: float = 1.0
-
-    def pixels(self, colour: bool) -> Picture:
-        return np.asarray(self.image.convert("RGB" if colour else "L"))
-
-    def thumbnail(self, max_side: int) -> Picture:
-        (small := self.image.copy()).thumbnail((max_side, max_side), Image.Resampling.BOX)
-        return np.asarray(small.convert("RGB"))
-
-    def glance(self) -> Picture:
-        step = max(1, self.image.height // GLANCE_ROWS)
-        size = max(1, self.image.width // step), self.image.height // step
-        return np.asarray(self.image.resize(size, Image.Resampling.NEAREST).convert("L"))
+def folder_length(source: Source) -> int:
+    return max(_files(source)) + 1
 
 
 def folder_seconds(source: Source) -> float:
-    return (max(_files(source)) + 1) / _rate(source)
+    return folder_length(source) / _rate(source)
 
 
 def folder_frames(source: Source) -> Iterator[Frame]:
@@ -57,7 +42,7 @@ def folder_frames(source: Source) -> Iterator[Frame]:
             if pixels.dtype != np.uint8:
                 white = white or _white(list(files.values()))
                 pixels = np.rint(np.nan_to_num(pixels / (white / 255)).clip(0, 255)).astype("u1")
-            yield Frame(*place, _Image(Image.fromarray(pixels)))
+            yield Frame(*place, ImagePicture(Image.fromarray(pixels)))
 
 
 def _files(source: Source) -> dict[int, Path]:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 from jaxtyping import UInt8
+from PIL import Image
 
 from htsnet_jax.errors import UserError
 
@@ -29,6 +30,24 @@ class LazyPicture(Protocol):
 
     def glance(self) -> UInt8[np.ndarray, "rows columns"]:
         """A sparse grid of grey pixels with about GLANCE_ROWS rows. It costs almost nothing."""
+
+
+@dataclass(frozen=True)
+class ImagePicture:
+    image: Image.Image
+    pixel_aspect: float = 1.0
+
+    def pixels(self, colour: bool) -> Picture:
+        return np.asarray(self.image.convert("RGB" if colour else "L"))
+
+    def thumbnail(self, max_side: int) -> Picture:
+        (small := self.image.copy()).thumbnail((max_side, max_side), Image.Resampling.BOX)
+        return np.asarray(small.convert("RGB"))
+
+    def glance(self) -> Picture:
+        step = max(1, self.image.height // GLANCE_ROWS)
+        size = max(1, self.image.width // step), self.image.height // step
+        return np.asarray(self.image.resize(size, Image.Resampling.NEAREST).convert("L"))
 
 
 @dataclass(frozen=True)

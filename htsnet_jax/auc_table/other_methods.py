@@ -1,0 +1,79 @@
+"""Reads another method's score file for the table, and names the frames that it lacks."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from htsnet_jax.datasets.labels.truth import readings
+from htsnet_jax.datasets.names import video_name
+from htsnet_jax.errors import UserError
+from htsnet_jax.ranges import true_ranges
+from htsnet_jax.results.score_files import read_score_rows
+
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class OtherMethod:
+    name: str
+    path: Path
+    given: dict[str, dict[int, float]]
+    """The scores by video and frame."""
+
+    @staticmethod
+    def read(name: str, path: Path, videos: list[str]) -> "OtherMethod":
+        known = {key.casefold(): video for video in videos for key in (video_name(video), video)}
+        given: dict[str, dict[int, float]] = {}
+        for written, frames in read_score_rows(path).items():
+            video = next((known[key] for key in readings(written) if key in known), None)
+            if video is None or video in given:
+                cause = "twice" if video else f"but the videos have names such as {videos[0]!r}"
+                raise UserError(f"{path} names {written!r} {cause}. Correct the name.")
+            if 0 in frames:
+                raise UserError(f"{path}: {written} counts its frames from 0. Count from 1.")
+            given[video] = {frame: score for frame, (_, score, _) in frames.items()}
+        return OtherMethod(name, path, given)
+
+    def scores(self, lengths: Mapping[str, int]) -> dict[str, Float[np.ndarray, " _frames"]]:
+        """A score for each frame of these videos, and NaN where the file has none."""
+        found = {video: np.full(length, np.nan) for video, length in lengths.items()}
+        for video in found.keys() & self.given.keys():
+            frames = self.given[video]
+            if max(frames) > lengths[video]:
+                raise UserError(
+                    f"{self.path} has a frame {max(frames)} of {video}, which has only "
+                    f"{lengths[video]}. Use scores that were made for this copy of the video."
+                )
+            found[video][np.array(list(frames)) - 1] = list(frames.values())
+        return found
+
+
+def describe_missing(method: str, scores: Mapping[str, np.ndarray]) -> str:
+    """Empty if no score is NaN."""
+    groups = defaultdict(list)
+    for video, values in scores.items():
+        ranges = true_ranges(np.isnan(values)).tolist()
+        spans = [f"{a + 1}" + f"-{b}" * (b > a + 1) for a, b in ranges]
+        if spans:
+            groups["all frames" if np.isnan(values).all() else f"frames {_some(spans)}"].append(
+                video
+            )
+    if not groups:
+        return ""
+    parts = [
+        f"{frames} of " + ("every video" if len(videos) == len(scores) else _some(videos))
+        for frames, videos in groups.items()
+    ]
+    lacking, total = sum(np.isnan(v).sum() for v in scores.values()), sum(map(len, scores.values()))
+    return (
+        f"{method} lacks {lacking:,} of {total:,} frames: {_some(parts, '; ')}. Its AUC and its "
+        "difference from HTSNet leave those frames out."
+    )
+
+
+def _some(items: list[str], between: str = ", ") -> str:
+    return between.join(items[:_NAMED]) + f" and {len(items) - _NAMED} more" * (len(items) > _NAMED)
