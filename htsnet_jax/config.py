@@ -209,11 +209,14 @@ class Novelty(_Section):
     """The nearest prototypes, and the nearest segments, whose distances are averaged."""
     width: int = 128
     """Features are shortened to this length before they are compared."""
-    weight: float = 4.5
+    local: float = 0.6
+    """This share of the mean distance within reach is subtracted, so that changes count most."""
+    weight: float = 6.0
     """A factor on this cue's logit. It is added to the encoder's, which is overconfident."""
 
     def _check(self) -> None:
         self._require(_POSITIVE, "memory", "reach", "width", "weight")
+        self._require(_SHARE, "local")
         most = min(self.memory // 2, self.reach)
         wanted = "from 1 to novelty.reach, and at most half of novelty.memory"
         self._require(_Rule(wanted, lambda n: 0 < n <= most), "neighbours")
@@ -360,10 +363,14 @@ class Weak(_Section):
     """The weight of the indirect loss L_I in eq. 7."""
     momentum: float = 0.5
     """The weight of the past in the running mean of eq. 9."""
-    pattern_penalty: float = 0.03
+    pattern_penalty: float = 0.3
     """The L2 penalty of the pattern classifier, which names the class of an anomaly."""
     pattern_trend: float = 0.25
     """The pattern classifier's weight on how an event's features change over time."""
+    pattern_deviation: float = 1.0
+    """Its weight on how much they vary."""
+    pattern_focus: float = 0.6
+    """It weighs an event's segments by exp(this x their logit)."""
 
     def _check(self) -> None:
         self._require(_POSITIVE, "rounds", "classifier_steps", "cleaner_steps")
@@ -372,6 +379,7 @@ class Weak(_Section):
         self._require(_POSITIVE_SHARE, "top_share", "confident")
         self._require(_SHARE, "trust", "keep", "momentum")
         self._require(_NOT_NEGATIVE, "novel_below", "indirect", "pattern_trend")
+        self._require(_NOT_NEGATIVE, "pattern_deviation", "pattern_focus")
 
 
 @dataclass(frozen=True)

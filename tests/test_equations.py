@@ -121,5 +121,7 @@ def test_kept_segments_pass_both_conditions():
 
 def test_the_pattern_classifier_sees_time_order():
     rising = np.array([[0.0], [1], [5]])
-    np.testing.assert_allclose(summarise(rising), [[2], [5 / 3]])
-    np.testing.assert_allclose(summarise(rising[::-1]), [[2], [-5 / 3]])
+    np.testing.assert_allclose(summarise(rising, 0 * rising[:, 0])[:2], [[2], [5 / 3]])
+    np.testing.assert_allclose(summarise(rising[::-1], 0 * rising[:, 0])[:2], [[2], [-5 / 3]])
+    weighted = summarise(np.array([[0.0], [4.0]]), np.log([1, 3]))
+    np.testing.assert_allclose(weighted[::2], [[3], [3**0.5]], rtol=1e-6)

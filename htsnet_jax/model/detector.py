@@ -54,7 +54,8 @@ class Detector:
         settings: Config, spec: InputSpec, classes: int = 0, network: nn.Module | None = None
     ) -> "Detector":
         """`classes` counts the training videos' anomaly classes. `network` is a user's encoder."""
-        pattern = PatternClassifier(classes, settings.weak.pattern_trend) if classes else None
+        weights = settings.weak.pattern_trend, settings.weak.pattern_deviation
+        pattern = PatternClassifier(classes, *weights) if classes else None
         encoder = _choose_encoder(settings, spec, classes > 0, network)
         appearance = None
         if uses_appearance(settings, spec.kind):
@@ -73,7 +74,7 @@ class Detector:
         params = {"encoder": encoder["params"], "head": head["params"]}
         variables: Variables = {"params": params, "batch_stats": encoder.get("batch_stats", {})}
         if self.pattern:
-            summary = jnp.zeros((1, 2, encoding.descriptor.shape[1]))
+            summary = jnp.zeros((1, 3, encoding.descriptor.shape[1]))
             variables["pattern"] = self.pattern.init(key, summary)
         if self.appearance:
             variables["memory"] = memory = self.appearance.empty_memory(self.spec.size)

@@ -59,7 +59,16 @@ class NoveltyCue:
         self, memory: Memory, nodes: Float[Array, "n width"], mask: Bool[Array, " n"]
     ) -> Float[Array, " n"]:
         """What this cue adds to the encoder's logit."""
-        return memory["slope"] * (self.distance(memory, nodes, mask) - memory["usual"])
+        above = self.distance(memory, nodes, mask) - memory["usual"]
+        edges = graphs.band(mask, self.settings.reach)
+        weights = edges.live / jnp.maximum(edges.live.sum(axis=1, keepdims=True), 1)
+        around = graphs.propagate(weights, edges, above[:, None])[:, 0]
+        return memory["slope"] * (above - self.settings.local * around)
+
+    @property
+    def look_ahead(self) -> int:
+        """A logit depends on at most this many segments on either side."""
+        return 2 * self.settings.reach
 
 
 def _lengths(vectors: Float[Array, "n k width"]) -> Float[Array, "n k"]:

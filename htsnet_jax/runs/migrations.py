@@ -52,6 +52,8 @@ MIGRATIONS = {
             "graph.sharpness": 5.0,
             "graph.gain": 5.0,
             "weak.pattern_trend": 0.25,
+            "weak.pattern_deviation": 0.0,
+            "weak.pattern_focus": 0.0,
             "weak.novel_videos": 1,
             "appearance.enabled": False,
             "novelty.enabled": False,

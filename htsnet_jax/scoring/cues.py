@@ -46,7 +46,7 @@ def novelty_stage(model: Model) -> OverlappedStage:
         logit = np.asarray(_novelty(cue, memory, columns["embedded"], valid))
         return {"novelty": logit, "evidence": columns["evidence"] + logit[:, None]}
 
-    return OverlappedStage(add, cue.settings.reach, scoring_batch_size())
+    return OverlappedStage(add, cue.look_ahead, scoring_batch_size())
 
 
 class AppearanceStage:

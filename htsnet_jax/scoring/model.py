@@ -34,10 +34,19 @@ class Model:
         """The source as the segments that this model takes."""
         return open_reader(source, self.detector.spec, self.config.footage, self.backgrounds)
 
-    def classify(self, descriptors: Float[np.ndarray, "segments d"]) -> str:
+    def summarise(
+        self, descriptors: Float[np.ndarray, "n d"], evidence: Float[np.ndarray, "n 2"]
+    ) -> Float[np.ndarray, "3 d"]:
+        """The pattern classifier's input for these segments."""
+        return summarise(descriptors, self.config.weak.pattern_focus * evidence.max(axis=1))
+
+    def classify(
+        self, descriptors: Float[np.ndarray, "n d"], evidence: Float[np.ndarray, "n 2"]
+    ) -> str:
         """The class of the anomaly in these segments. Empty if no class had an example."""
         variables = self.variables["pattern"]
         if not np.any(PatternClassifier.examples(variables)):
             return ""
-        logits = _classify(self.detector.pattern, variables, summarise(descriptors)[None])
+        summary = self.summarise(descriptors, evidence)
+        logits = _classify(self.detector.pattern, variables, summary[None])
         return self.classes[np.asarray(logits).argmax()]

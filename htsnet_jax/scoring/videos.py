@@ -95,7 +95,8 @@ def _described(
     """The event with its class, its main cue, and that cue's greatest strength and its box."""
     inside = np.arange(*np.searchsorted(centres, [event.start_frame - 1, event.end_frame]))
     if model.classes:
-        event = replace(event, pattern=model.classify(segments.descriptors[inside]))
+        pattern = model.classify(segments.descriptors[inside], segments.evidence[inside])
+        event = replace(event, pattern=pattern)
     leading = segments.evidence[inside].argmax(axis=1)
     cue = int(np.bincount(leading).argmax())
     led = inside[leading == cue]
@@ -117,4 +118,4 @@ def classify_video(model: Model, segments: SegmentScores) -> str:
     min_segments = model.config.alarm.min_segments
     kept = kept_segments(segments.scores, model.threshold, min_segments)
     chosen = kept if kept.any() else best_range(segments.scores, min_segments)
-    return model.classify(segments.descriptors[chosen])
+    return model.classify(segments.descriptors[chosen], segments.evidence[chosen])

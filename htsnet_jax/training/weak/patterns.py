@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from htsnet_jax.model.detector import Variables
-from htsnet_jax.model.pattern import PatternClassifier, summarise
+from htsnet_jax.model.pattern import PatternClassifier
 from htsnet_jax.scoring.events import kept_segments
 from htsnet_jax.scoring.model import Model
 from htsnet_jax.scoring.stream import SegmentScores, score_segments
@@ -42,7 +42,8 @@ def fit_patterns(
     kept = [kept_segments(video.scores, model.threshold, min_segments) for video in videos]
     pattern = jax.tree.map(np.zeros_like, model.variables["pattern"])
     if used := [i for i, flags in enumerate(kept) if flags.any()]:
-        summaries = np.stack([summarise(videos[i].descriptors[kept[i]]) for i in used])
+        events = ((videos[i].descriptors[kept[i]], videos[i].evidence[kept[i]]) for i in used)
+        summaries = np.stack([model.summarise(*segments) for segments in events])
         targets = np.array([model.classes.index(classes[i]) for i in used])
         pattern["statistics"] = classifier.statistics(summaries, targets)
         penalty = model.config.weak.pattern_penalty * summaries.shape[-1] / len(targets)
@@ -64,7 +65,7 @@ def videos_without_event(model: Model, data: TrainingSet, threshold: float) -> l
 def _minimise(
     classifier: PatternClassifier,
     variables: Any,
-    summaries: Float[Array, "n 2 d"],
+    summaries: Float[Array, "n 3 d"],
     targets: Int[Array, " n"],
     penalty: float,
 ) -> Any:
