@@ -33,6 +33,12 @@ class Flattening(nn.Module):
         return nn.Dense(4)(x.reshape(len(x), -1))
 
 
+class AlwaysTraining(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.BatchNorm(use_running_average=False)(x.mean(axis=(2, 3)))
+
+
 class Unchanged(nn.Module):
     def __call__(self, x):
         return x[:, 0]
@@ -50,7 +56,7 @@ def test_the_page_s_code_runs_and_finds_the_anomaly(tmp_path, monkeypatch):
     assert not any(b"Differences" in x for x in contents(tmp_path / "runs/own").values())
     with pytest.raises(UserError, match="trained on arrays"):
         htsnet_jax.evaluate("runs/arrays")
-    again = htsnet_jax.evaluate("runs/arrays", names["data"], names["labels"], fps=10)
+    again = htsnet_jax.evaluate("runs/arrays", names["data"], names["labels"])
     assert again.metrics["auc"] == names["outcome"].metrics["auc"]
 
 
@@ -117,7 +123,12 @@ def test_wrong_data_is_refused(tmp_path, data, message):
 
 @pytest.mark.parametrize(
     ("encoder", "message"),
-    [(Flattening(), "depend on the size"), (Unchanged(), "must give"), (Plain, "an instance of")],
+    [
+        (Flattening(), "depend on the size"),
+        (Unchanged(), "must give"),
+        (AlwaysTraining(), "only while"),
+        (Plain, "an instance of"),
+    ],
 )
 def test_an_unsuitable_encoder_is_refused_before_a_run_is_made(scene, tmp_path, encoder, message):
     with pytest.raises(UserError, match=message):

@@ -99,3 +99,7 @@ def test_eval_finds_masks_in_each_form_and_tells_right_from_wrong(trained, scene
     np.savez_compressed(data / "masks.npz", **{video.stem: masks[1:]})
     assert measured("short") == (0, None, None)
     assert "another number of masks" in caplog.text
+    for name, wrong in (("proportions", masks.swapaxes(1, 2)), ("other frames", ~masks)):
+        np.savez_compressed(data / "masks.npz", **{video.stem: wrong})
+        assert measured(name) == (0, None, None)
+        assert name in caplog.text

@@ -94,11 +94,15 @@ def test_ucf_crime_s_own_folders(tmp_path, caplog):
     assert "1 videos are left out" in caplog.text
 
 
-@pytest.mark.parametrize("folders", [("train", "test"), ("1-1004", "videos"), ("RGB", "RGBTest")])
+@pytest.mark.parametrize(
+    "folders", [("train", "test"), ("1-1004", "videos"), ("i3d/RGB", "i3d/RGBTest")]
+)
 def test_xd_violence_s_classes_are_in_its_names(tmp_path, folders):
     train, test = folders
     tree(tmp_path, *(f"{train}/A.Film__#1_label_{x}.mp4" for x in ("A", "G-B2-0", "B1-0-0")))
     tree(tmp_path, f"{test}/v=a__#1_label_B4-0-0.mp4", f"{test}/b_label_A.mp4")
+    if "RGB" in train:
+        tree(tmp_path, "i3d/Flow/A.Film__#1_label_A.mp4", "i3d/FlowTest/b_label_A.mp4")
     (tmp_path / "annotations.txt").write_text("v=a__#1_label_B4-0-0 0 40")
     labelled = with_labels(find_dataset(tmp_path))
     assert classes(labelled.dataset) == [["Explosion", "Fighting", "normal"], ["Riot", "normal"]]
@@ -115,6 +119,8 @@ def test_vadclip_has_ten_crops_to_train_and_one_to_test(tmp_path):
         for crop in crops:
             save(tmp_path / f"{name}_x264__{crop}.npy", np.ones((rows, 6)))
     (tmp_path / "Temporal_Anomaly_Annotation.txt").write_text(ANNOTATION)
+    for name in ("gt_ucf", "gt_label_ucf"):
+        np.save(tmp_path / name, np.zeros(96))
     dataset = with_labels(find_dataset(tmp_path)).dataset
     assert classes(dataset) == UCF
     assert [read_features(s).shape[1] for s in dataset.train + dataset.test] == [10, 10, 1, 1]
@@ -159,7 +165,7 @@ def test_the_frames_of_several_videos_in_one_folder_are_named_as_such(tmp_path):
 def test_each_per_frame_form_gives_back_its_frames(tmp_path_factory, form, flags):
     path, videos = (
         tmp_path_factory.mktemp("flags") / form,
-        {f"v{i}": x for i, x in enumerate(flags)},
+        {f"v{i:02}": x for i, x in enumerate(flags)},
     )
     if form.startswith("flat"):
         (np.save if form == "flat.npy" else np.savetxt)(path, np.concatenate(flags))
@@ -181,8 +187,16 @@ def test_each_per_frame_form_gives_back_its_frames(tmp_path_factory, form, flags
 
 def test_nameless_labels_are_refused_if_the_order_is_in_doubt(tmp_path):
     np.save(tmp_path / "a.npy", [0, 0, 0, 1])
-    with pytest.raises(UserError, match="several orders"):
-        read_labels(tmp_path / "a.npy").match([Source(k, tmp_path, frames=2) for k in "ba"])
+
+    def match(*names):
+        return read_labels(tmp_path / "a.npy").match([Source(k, tmp_path, frames=2) for k in names])
+
+    for names in ("ba", ("v2", "v10")):
+        with pytest.raises(UserError, match="several orders"):
+            match(*names)
+    with pytest.raises(UserError, match="in no order"):
+        match("01_0015_i3d", "01_0025_i3d")
+    assert match("01_001_i3d", "01_0015_i3d")["01_0015_i3d"].ranges
 
 
 def test_validation_labels_are_in_the_common_file_or_their_own(tmp_path):

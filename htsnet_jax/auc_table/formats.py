@@ -39,7 +39,7 @@ def notes_for(rows: Sequence[Row], published: Published | None, scored: str) -> 
     if _has_normal_videos(rows):
         notes.append(
             "Some videos are normal. The video oracle is the AUC from knowing only which "
-            "videos have an anomaly. The column before it is the AUC over just those videos."
+            "videos have an anomaly. The AUC in anomalous videos is over just those."
         )
     if published is None:
         return notes

@@ -15,6 +15,7 @@ from htsnet_jax.ranges import true_ranges
 from htsnet_jax.results.score_files import read_score_rows
 
 _NAMED = 3
+_MIN_COVERED = 0.6
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ class OtherMethod:
                     f"{lengths[video]}. Use scores that were made for this copy of the video."
                 )
             found[video][np.array(list(frames)) - 1] = list(frames.values())
+        if np.median([max(self.given.get(v, [n])) / n for v, n in lengths.items()]) < _MIN_COVERED:
+            raise UserError(
+                f"{self.path} ends early in most videos, so it may count clips and not frames. "
+                "Give each score the number of a frame."
+            )
         return found
 
 

@@ -119,10 +119,12 @@ def _test_data(
         raise UserError(f"{run.path} was trained on arrays, which it does not keep. Give --data.")
     if not other and stored.data and not Path(stored.data).is_dir():
         raise UserError(f"{run.path} was trained on {stored.data}, which is gone. Give --data.")
-    on_disk = isinstance(data, str | os.PathLike | None)
-    found = open_dataset(
-        data if other else stored.data, replace(config, fps=None if on_disk else fps)
-    )
+    # The run's frame rate is taken for arrays, and for its own data below.
+    rate = None if isinstance(data, str | os.PathLike | None) else fps or config.fps
+    given = labels or (None if other else stored.labels)
+    found = open_dataset(data if other else stored.data, replace(config, fps=rate), given)
+    if not found.test and found.root == Path(IN_MEMORY):
+        raise UserError('Give data as {"test": videos}. Model.predict scores any array.')
     if not found.test:
         raise UserError(f"{found.root} has no test videos. `htsnet predict` scores any video.")
     own_rate = found.at_rate(config.fps, config.fps_for_files) if other or stored.data else found

@@ -30,12 +30,15 @@ def open_labels(labels: LabelsArgument | None) -> PathArgument | Labels | None:
     return labels_in_memory(labels) if isinstance(labels, Mapping) else labels
 
 
-def open_dataset(data: DataArgument | None, config: Config) -> Dataset:
+def open_dataset(
+    data: DataArgument | None, config: Config, labels: LabelsArgument | None = None
+) -> Dataset:
     """The data set in a folder or in memory, or the demo scene for None."""
     if data is None:
         return find_dataset(demo.cached_scene(cache_folder(config.machine)), demo.FPS)
     if isinstance(data, str | os.PathLike):
-        found = find_dataset(Path(data), config.fps, config.part)
+        file = Path(labels) if isinstance(labels, str | os.PathLike) else None
+        found = find_dataset(Path(data), config.fps, config.part, file)
     else:
         found = dataset_in_memory(data, config.fps)
     return found.at_rate(config.fps, config.fps_for_files)

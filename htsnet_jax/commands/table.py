@@ -61,7 +61,7 @@ def table(
     config, out = config or Config(), Path(out)
     if (job is not None) + collect + list_jobs > 1:
         raise UserError("Give only one of --job, --collect and --list.")
-    dataset = open_dataset(data, config)
+    dataset = open_dataset(data, config, labels)
     labelled = with_labels(dataset, config.frames_per_row, open_labels(labels), subset)
     measured = Measured.of(labelled, on)
     folder = TableFolder.for_data(out, labelled, on == "val")
@@ -129,7 +129,7 @@ def _collect(
     published = None if folder.on_val else find_published(truths, test[0])
     halves = sorted(truths, key=natural_key) if published and published.tuned_on_odd else []
     if not (rows := measured_rows(jobs, trials, halves, others)):
-        raise UserError(f"{folder.path} has no finished row yet. Run the jobs first; see --list.")
+        raise UserError(f"{folder.path} has no scored job yet. Run this without --collect.")
     rows += published_rows(published) if published else []
     notes = notes_for(rows, published, measured.description)
     if published and test[0].has_timestamps:

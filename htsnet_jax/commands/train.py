@@ -33,6 +33,7 @@ from htsnet_jax.training.fit import conclude, fit
 from htsnet_jax.training.phase import Setup
 from htsnet_jax.training.plan import resolve_defaults
 from htsnet_jax.training.sharding import Devices
+from htsnet_jax.video.decode import count_frames
 from htsnet_jax.video.features import row_edges
 from htsnet_jax.video.input_spec import InputKind
 
@@ -74,7 +75,9 @@ def train(
     if data is None:
         log.info("No --data was given, so this trains on the built-in generated scene.")
     options = DataOptions(data, labels, subset, protocol, fold, split)
-    return train_on(open_dataset(data, config), options, config, Path(out), encoder, callback)
+    return train_on(
+        open_dataset(data, config, labels), options, config, Path(out), encoder, callback
+    )
 
 
 def train_on(
@@ -222,6 +225,8 @@ def _check_scored_videos(labelled: LabelledDataset) -> None:
                 )
             if truths and source.is_features and source.frames_per_row is None:
                 row_edges(source, 1, None)
+            if truths and not (source.is_features or source.has_timestamps):
+                truths[source.name].require_length(source.name, count_frames(source))
     if dataset.val:
         by_class = "their classes" if any(s.anomalous for s in dataset.val) else "no labels"
         known = "labelled frames" if labelled.val_truths else by_class

@@ -13,8 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from htsnet_jax.datasets.benchmarks import recognise, scene_folder
-from htsnet_jax.datasets.labels.masks import MASK_FILE
-from htsnet_jax.datasets.labels.read import LABEL_FILE
+from htsnet_jax.datasets.labels.read import labels_among
 from htsnet_jax.datasets.names import class_in_name, class_of_folder
 from htsnet_jax.datasets.released import released_split
 from htsnet_jax.errors import UserError
@@ -31,7 +30,6 @@ from htsnet_jax.video.sources import (
 
 _WRAPPERS = ("frames", "videos")
 """A split's only folder is not a class if it has one of these names."""
-_LABEL_FOLDERS = ("gt", "ground_truth", "test_frame_mask")
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,10 @@ class Dataset:
         return replace(self, train=train, test=test, val=val)
 
 
-def find_dataset(root: Path, fps: float | None = None, part: str | None = None) -> Dataset:
-    """`fps` is the rate of frame folders and features. Video files keep their own."""
+def find_dataset(
+    root: Path, fps: float | None = None, part: str | None = None, labels: Path | None = None
+) -> Dataset:
+    """`fps` is the rate of frame folders and features. `labels` replaces the folder's own."""
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. --data takes one that holds train/ or test/.")
     root = scene_folder(root, part)
@@ -72,9 +72,10 @@ def find_dataset(root: Path, fps: float | None = None, part: str | None = None) 
     if "train" in inside or "test" in inside:
         train = _split(inside.get("train"), fps, training=True)
         test, val = (_split(inside.get(name), fps, training=False) for name in ("test", "val"))
-        val_labels = _label_file(inside["val"]) if val else None
-        return checked_dataset(Dataset(root, train, test, _label_file(root), val, val_labels))
-    if released := released_split(root, fps):
+        val_labels = labels_among(entries(inside["val"])) if val else None
+        labels = labels or labels_among(entries(root))
+        return checked_dataset(Dataset(root, train, test, labels, val, val_labels))
+    if released := released_split(root, fps, labels):
         return checked_dataset(Dataset(root, *released))
     raise UserError(
         f"{root} has no train/ or test/. --data takes the folder above those, with the normal "
@@ -91,18 +92,6 @@ def checked_dataset(dataset: Dataset) -> Dataset:
             f"{dataset.root} mixes videos with features, such as {odd.path}. Keep one kind."
         )
     return dataset
-
-
-def _label_file(folder: Path) -> Path | None:
-    inside = {path.name.lower(): path for path in entries(folder)}
-    if "labels.csv" in inside:
-        return inside["labels.csv"]
-    found = [path for name, path in inside.items() if LABEL_FILE.fullmatch(name)]
-    found = [path for path in found if path.suffix.lower() == ".txt"] or found
-    if len(found) > 1:
-        raise UserError(f"{found[0]} and {found[1].name} could both be the labels. Keep one there.")
-    folders = [inside[name] for name in _LABEL_FOLDERS if name in inside and inside[name].is_dir()]
-    return next(iter(found + folders), inside.get(MASK_FILE))
 
 
 def _split(folder: Path | None, fps: float | None, training: bool) -> list[Source]:

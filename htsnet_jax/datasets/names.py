@@ -42,7 +42,8 @@ def class_in_name(source: Source) -> str | None:
     if match := _UCF_CRIME.match(source.name):
         return match["class"] or NORMAL
     # A recorder could name its own videos like this, so it counts only for features.
-    if source.is_features and (match := _SHANGHAITECH.fullmatch(source.name)):
+    features = source.is_features or source.name != video_name(source.name)
+    if features and (match := _SHANGHAITECH.fullmatch(source.name)):
         return ANOMALOUS if match["anomalous"] else NORMAL
     return None
 

@@ -9,31 +9,33 @@ RTFM          UCF_Train_ten_crop_i3d/ and UCF_Test_ten_crop_i3d/, or the same wi
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from htsnet_jax.console import log
 from htsnet_jax.datasets.labels.benchmark_formats import lines_of
-from htsnet_jax.datasets.labels.read import LABEL_FILE, read_labels
+from htsnet_jax.datasets.labels.read import LABEL_FOLDERS, labels_among, read_labels
 from htsnet_jax.datasets.labels.truth import readings
 from htsnet_jax.datasets.names import class_in_name, is_xd_violence, video_name
 from htsnet_jax.errors import UserError
 from htsnet_jax.video.sources import Source, entries, sources_below, subfolders
 
 _DEPTH = 3
-_TRAINING_LIST = re.compile(r"anomaly_train\.txt")
+_TRAINING_LIST = "anomaly_train.txt"
 _COPIES = re.compile(r"normal_videos_(for_)?event", re.IGNORECASE)
 """UCF-Crime's folder for another task, which repeats 50 of the normal videos."""
 
 
 def released_split(
-    root: Path, fps: float | None
+    root: Path, fps: float | None, labels: Path | None = None
 ) -> tuple[list[Source], list[Source], Path | None] | None:
     """The training videos, the test videos and the labels. None if this is no such benchmark."""
     if not (sources := _named_videos(root, fps)):
         return None
-    labels, listed = _nearest(root, LABEL_FILE), _nearest(root, _TRAINING_LIST)
+    labels = labels or next(filter(None, map(labels_among, _levels(root))), None)
+    files = (path for level in _levels(root) for path in level)
+    listed = next((path for path in files if path.name.lower() == _TRAINING_LIST), None)
     annotated = _among(sources, read_labels(labels).named if labels else ())
     # XD-Violence's annotation leaves out the normal test videos, which lie beside the others.
     folders = {source.path.parent for source in annotated if is_xd_violence(source)}
@@ -50,34 +52,34 @@ def released_split(
     elif not any(source.anomalous for source in test):
         raise UserError(
             f"{root} holds a benchmark's videos, but nothing says which of the anomalous ones are "
-            "for testing. Put the benchmark's annotation file in that folder."
+            "for testing. Put the benchmark's annotation file there, or give it as --labels."
         )
     return train, test, labels
 
 
 def _named_videos(root: Path, fps: float | None) -> list[Source]:
-    folders = [path for path in subfolders(root) if not _COPIES.match(path.name)]
-    if {"rgb", "flow"} <= {path.name.lower() for path in folders}:
-        log.info(f"{root} has features of RGB and of flow. Those of RGB are used.")
-        folders = [path for path in folders if not path.name.lower().startswith("flow")]
-    found = sources_below(root, fps, 0) + [
-        source for folder in folders for source in sources_below(folder, fps, _DEPTH - 1)
+    def inside(source: Source) -> list[str]:
+        return [name.lower() for name in source.path.parent.relative_to(root).parts]
+
+    skipped = {*LABEL_FOLDERS, "test_pixel_mask"}
+    named = [
+        replace(source, category=category)
+        for source in sources_below(root, fps, _DEPTH)
+        if (category := class_in_name(source))
+        and not any(name in skipped or _COPIES.match(name) for name in inside(source))
     ]
-    named = (replace(source, category=class_in_name(source)) for source in found)
-    return [s for s in named if s.category and not _COPIES.match(s.path.parent.name)]
+    if {"rgb", "flow"} <= {name for source in named for name in inside(source)}:
+        log.info(f"{root} has features of RGB and of flow. Those of RGB are used.")
+        return [s for s in named if not any(name.startswith("flow") for name in inside(s))]
+    return named
 
 
-def _nearest(root: Path, name: re.Pattern[str]) -> Path | None:
-    """The file of that name in the highest folder that has one."""
+def _levels(root: Path) -> Iterator[list[Path]]:
+    """The contents of a folder, then those of its folders, and so on."""
     folders = [root]
     for _ in range(_DEPTH):
-        files = [path for folder in folders for path in entries(folder) if path.is_file()]
-        if found := [path for path in files if name.fullmatch(path.name.lower())]:
-            if any(path.read_bytes() != found[0].read_bytes() for path in found):
-                raise UserError(f"{found[0]} and {found[-1]} could both be meant. Keep one there.")
-            return found[0]
+        yield [path for folder in folders for path in entries(folder)]
         folders = [inner for folder in folders for inner in subfolders(folder)]
-    return None
 
 
 def _among(sources: list[Source], written: Iterable[str]) -> list[Source]:

@@ -21,9 +21,12 @@ from htsnet_jax.video.input_spec import InputSpec
 Fingerprint = dict[str, Any]
 """A hash of a module's weight shapes, and its outputs with fixed weights. It names no code."""
 
+_CHANNELS = "output channels"
+"""They count as a weight, since they fix the shape of the next layer's."""
 _PROBES = 16
-_TOLERANCE = 0.03
-"""Two outputs differ if their distance is over this share of their length. bfloat16 stays below."""
+_TOLERANCE, _HALF_TOLERANCE = 5e-4, 0.03
+"""Two outputs differ if their distance is over this share of their length: for a module in float32,
+and for one that uses 16 bits, whose rounding depends on the device."""
 
 
 class OwnFrameEncoder(MotionEncoder):
@@ -49,7 +52,8 @@ class OwnFeatureEncoder(Projection):
 
 def _mode(network: Any, train: bool) -> dict[str, Any]:
     """Whichever of the usual arguments the module takes."""
-    known = {"train": train, "training": train, "deterministic": not train}
+    known = dict.fromkeys(("train", "training", "is_training"), train)
+    known |= dict.fromkeys(("deterministic", "use_running_average"), not train)
     return {name: known[name] for name in inspect.signature(network).parameters if name in known}
 
 
@@ -62,8 +66,8 @@ def fingerprint(network: nn.Module, spec: InputSpec, config: Config) -> Fingerpr
         crop = spec.frames, *(min(side, config.training.crop) - CELL for side in spec.size)
         if _weight_shapes(network, crop) != shapes:
             raise UserError(
-                "The encoder's weights depend on the size of its input, but it trains on crops and "
-                "scores whole frames. Use convolutions, and do not flatten them."
+                "The encoder's weights or channels depend on the size of its input, but it trains "
+                "on crops and scores whole frames. Use convolutions, with the channels last."
             )
     # RandomState's stream is frozen, so these weights are the same with every NumPy.
     random, weights = np.random.RandomState(0), {}
@@ -73,28 +77,37 @@ def fingerprint(network: nn.Module, spec: InputSpec, config: Config) -> Fingerpr
     inputs = random.uniform(size=(2, *whole)).astype("f4")
     with jax.default_matmul_precision("highest"):
         apply = jax.jit(lambda v, x: network.apply(v, x, **_mode(network, False)))
+        halves = "f16" in str(jax.make_jaxpr(apply)(unflatten_dict(weights), inputs))
         outputs = np.nan_to_num(np.asarray(apply(unflatten_dict(weights), inputs), float)).ravel()
     probes = [float(outputs @ random.uniform(-1, 1, len(outputs))) for _ in range(_PROBES)]
-    return {"shapes": hash_json(sorted(shapes.items())), "outputs": probes}
+    return {"shapes": hash_json(sorted(shapes.items())), "outputs": probes, "halves": halves}
 
 
 def same_encoder(first: Fingerprint, second: Fingerprint) -> bool:
     distance = np.linalg.norm(np.subtract(first["outputs"], second["outputs"]))
-    close = distance <= _TOLERANCE * np.linalg.norm(first["outputs"])
+    close = distance <= (_HALF_TOLERANCE if first["halves"] else _TOLERANCE) * np.linalg.norm(
+        first["outputs"]
+    )
     return first["shapes"] == second["shapes"] and bool(close)
 
 
 def _weight_shapes(network: nn.Module, shape: tuple[int, ...]) -> dict[Any, tuple[int, ...]]:
     def init(key: Array) -> Any:
         keys = {"params": key, "dropout": key}
-        return network.init_with_output(keys, jnp.zeros((2, *shape)), **_mode(network, True))
+        x = jnp.zeros((2, *shape))
+        variables = network.init(keys, x, **_mode(network, True))
+        network.apply(variables, x, rngs={"dropout": key}, mutable=True, **_mode(network, True))
+        return network.apply(variables, x, **_mode(network, False)), variables
 
     given = f"(n, {str(shape)[1:].replace(',)', ')')}"
     try:
         hash(network)
         output, variables = jax.eval_shape(init, jax.random.key(0))
     except Exception as error:  # The module is the user's code, and may raise anything.
-        raise UserError(f"The encoder fails on an input of the shape {given}: {error}") from error
+        raise UserError(
+            f"The encoder fails on an input of the shape {given}. It may use batch norm and the "
+            f"random stream 'dropout' only while its argument `train` is true. {error}"
+        ) from error
     dimensions = (2, 4) if len(shape) > 1 else (2,)
     if getattr(output, "ndim", 0) not in dimensions or output.shape[0] != 2:
         wanted = "(n, rows, columns, channels) or " * (len(shape) > 1) + "(n, channels)"
@@ -104,4 +117,5 @@ def _weight_shapes(network: nn.Module, shape: tuple[int, ...]) -> dict[Any, tupl
         )
     if other := sorted(set(variables) - {"params", "batch_stats"}):
         raise UserError(f"The encoder has {other[0]!r} variables; use only params and batch_stats.")
-    return {path: weight.shape for path, weight in flatten_dict(variables).items()}
+    shapes = {path: weight.shape for path, weight in flatten_dict(variables).items()}
+    return shapes | {("params", _CHANNELS): output.shape[-1:]}

@@ -24,6 +24,7 @@ NOT_LOCATED: dict[str, float | None] = {"auc_pixel": None, "rbdc": None, "masked
 
 _COVERED = 0.4
 _MIN_OVERLAP = 0.1
+_MAX_STRETCH, _MIN_AGREEMENT = 1.4, 0.5
 _IN_FRAME = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
 """Cells of one frame join along their sides."""
 
@@ -37,6 +38,8 @@ class Located:
     levels: Levels
     """Each cell's score, from 0 to 255."""
     cell_areas: Int[np.ndarray, "rows columns"]
+    cell_shape: tuple[float, float]
+    """A cell's height and width, in the masks' pixels."""
     overlaps: sparse.coo_array
     """The pixels of each true region (rows) in each of the flattened `levels` (columns)."""
     region_areas: Int[np.ndarray, " regions"]
@@ -68,7 +71,7 @@ def locate(name: str, levels: Levels, masks: Iterable[np.ndarray], box: Box) -> 
         if level is None or mask is None:
             raise UserError(f"{name} has {len(levels)} frames, but another number of masks.")
         if np.ndim(mask) != 2 or (number and mask.shape != cells.shape):
-            raise UserError(f"The masks of {name} are not all pictures of one size.")
+            raise UserError(f"The masks of {name} must all be (rows, columns), of one size.")
         if not number:
             cells = _cell_of_each_pixel(mask.shape, level.shape, box)
             areas = np.bincount(cells[cells >= 0], minlength=per_frame).reshape(level.shape)
@@ -84,7 +87,11 @@ def locate(name: str, levels: Levels, masks: Iterable[np.ndarray], box: Box) -> 
     pixels, region, cell = np.concatenate(pairs, axis=1)
     overlaps = sparse.coo_array((pixels, (region, cell)), (len(sizes), levels.size))
     anomalous, deciding = map(np.array, zip(*frames, strict=True))
-    return Located(levels, areas, overlaps, np.array(sizes, int), anomalous, deciding)
+    extent = np.subtract(box[:1:-1], box[1::-1])
+    height, width = extent * np.array(cells.shape) / levels.shape[1:]
+    return Located(
+        levels, areas, (height, width), overlaps, np.array(sizes, int), anomalous, deciding
+    )
 
 
 def _cell_of_each_pixel(
@@ -109,10 +116,22 @@ def measure_localisation(
             if (masks := truths[video.video].masks) and video.heat_maps is not None:
                 box = _covered_box(crop, size)
                 located.append(locate(video.video, levels_of(video), masks(), box))
+                labelled = truths[video.video].per_frame(video.video, video.times)
+                _require_agreement(video.video, located[-1], labelled)
     except UserError as error:
         log.warning(f"{error} So auc_pixel and rbdc are not given.")
         return NOT_LOCATED
     return {"auc_pixel": pixel_auc(located), "rbdc": rbdc(located), "masked_videos": len(located)}
+
+
+def _require_agreement(name: str, located: Located, labelled: Bool[np.ndarray, " frames"]) -> None:
+    """Refuses masks that are transposed, or that mark other frames than the labels."""
+    height, width = located.cell_shape
+    if max(height / width, width / height) > _MAX_STRETCH:
+        raise UserError(f"The masks of {name} have other proportions than the video.")
+    both, either = (located.anomalous & labelled).sum(), (located.anomalous | labelled).sum()
+    if both < _MIN_AGREEMENT * either or (located.anomalous.all() and not labelled.all()):
+        raise UserError(f"The masks of {name} mark other frames than its labels do.")
 
 
 def pixel_auc(videos: Sequence[Located]) -> float | None:

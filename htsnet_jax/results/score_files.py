@@ -64,8 +64,8 @@ def read_score_rows(path: Path) -> dict[str, dict[int, tuple[float, float, float
             raise row.refuse("video", "the video's name on every row")
         if (frame := row.whole_number("frame")) in found[name]:
             raise UserError(f"{row.where}: frame {frame} of {name} comes twice. Keep one.")
-        if not np.isfinite(score := row.number("score")):
-            raise row.refuse("score", "a finite number")
+        if row.cells["score"].lower() in ("", "nan") or np.isinf(score := row.number("score")):
+            raise row.refuse("score", "a finite number, or leave the row out")
         time, encoder = (
             row.number(column) if row.cells.get(column) else np.nan
             for column in ("time_s", "encoder_score")

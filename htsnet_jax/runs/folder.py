@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -108,8 +108,10 @@ class RunFolder:
         elif network and not stored:
             problem = "the built-in encoder. Leave out the argument encoder"
         elif network and stored:
-            same = same_encoder(stored, fingerprint(network, self.spec, self.config))
-            problem = "" if same else "another encoder. Pass the same module, with the same fields"
+            problem = "another encoder. Pass the same module and fields, or train into a new folder"
+            with suppress(UserError):
+                same = same_encoder(stored, fingerprint(network, self.spec, self.config))
+                problem = "" if same else problem
         if problem:
             raise UserError(f"{self.path} was trained with {problem}.")
         return replace(self, network=network)

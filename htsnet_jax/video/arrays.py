@@ -55,7 +55,9 @@ def array_source(
 def _check_frames(path: Path, array: np.ndarray, fps: float | None) -> None:
     wanted = "Frames must be a uint8 array, with values from 0 to 255"
     if array.dtype != np.uint8:
-        raise UserError(f"{path} holds {array.dtype}. {wanted}.")
+        raise UserError(
+            f"{path} holds {array.dtype}. {wanted}. A run on features takes (rows, crops, D)."
+        )
     shape = array.shape
     if len(shape) < 3 or shape[3:] not in ((), (3,)) or not shape[0] or min(shape[1:3]) < MIN_SIDE:
         raise UserError(

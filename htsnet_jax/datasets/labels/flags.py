@@ -39,7 +39,9 @@ def load_array(path: Path) -> np.ndarray:
             return np.lib.format.open_memmap(path, mode="r")
         return np.array([line for line in read_lines(path) if line.strip()], float)
     except (ValueError, EOFError):
-        raise UserError(f"{path} must hold a 0 or 1 for each frame, and nothing else.") from None
+        raise UserError(
+            f"{path} must hold a 0 or 1 for each frame; in text, one on each line."
+        ) from None
 
 
 def labels_from_rows(path: Path, rows: Sequence[Row]) -> Labels:
@@ -96,20 +98,22 @@ class FlatLabels(Labels):
             rows = {source.name: count_rows(source) for source in sources}
             per_row = sources[0].frames_per_row or round(len(self.flags) / sum(rows.values()))
             lengths = {name: count * max(1, per_row) for name, count in rows.items()}
+            have = f"{sum(rows.values()):,} rows of features"
         else:
             lengths = {source.name: source.frames or count_frames(source) for source in sources}
+            have = f"{sum(lengths.values()):,}"
         if sum(lengths.values()) != len(self.flags):
             raise UserError(
                 f"{self.path} has labels for {len(self.flags):,} frames, but the {len(sources)} "
-                f"videos have {sum(lengths.values()):,}. It holds no names, so it must cover "
-                "exactly these videos."
+                f"videos have {have}. It holds no names, so it must cover exactly these videos."
             )
         return lengths
 
 
 def _orders(sources: Sequence[Source]) -> list[Sequence[Source]]:
-    """As given, by name, and as the released feature sets are listed: the anomalous ones first."""
-    orders = [sources, sorted(sources, key=lambda source: natural_key(source.name))]
+    """As given, by name with 2 before 10 or after it, and with the anomalous videos first."""
+    by_name = sorted(sources, key=lambda source: source.name)
+    orders = [sources, by_name, sorted(sources, key=lambda source: natural_key(source.name))]
     if all(source.category for source in sources):
         orders.append(sorted(sources, key=lambda s: (s.category == NORMAL, s.name)))
     return orders

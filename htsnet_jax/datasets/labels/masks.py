@@ -10,8 +10,9 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from PIL import Image
 
+from htsnet_jax.console import log
 from htsnet_jax.datasets.labels.flags import load_array, truth_from_flags
-from htsnet_jax.datasets.labels.truth import Labels, Truth
+from htsnet_jax.datasets.labels.truth import Labels, Truth, readings
 from htsnet_jax.errors import UserError
 from htsnet_jax.video.frame_names import numbered_frames
 from htsnet_jax.video.sources import Source, is_frame_folder
@@ -41,12 +42,15 @@ def read_npz(path: Path) -> Labels:
 def add_masks(truths: dict[str, Truth], sources: Sequence[Source], root: Path) -> None:
     """Gives each truth the masks that the data set holds beside its labels."""
     packed = _names_in(root / MASK_FILE) if (root / MASK_FILE).is_file() else []
+    keys = {reading: key for key in packed for reading in readings(key.removesuffix("_gt"))}
+    if packed and not any(source.name.casefold() in keys for source in sources):
+        log.warning(f"{root / MASK_FILE} names no test video: it has keys such as {packed[0]!r}.")
     for source in sources:
         truth, folder = truths[source.name], source.path.parent
         if truth.masks or source.is_features:
             continue
-        if source.name in packed:
-            truth.masks = partial(_stored, root / MASK_FILE, source.name)
+        if key := keys.get(source.name.casefold()):
+            truth.masks = partial(_stored, root / MASK_FILE, key)
         elif is_frame_folder(ucsd := folder / f"{source.name}_gt"):
             truth.masks = partial(_pictures, ucsd)
         elif (array := folder.parent / "test_pixel_mask" / f"{source.name}.npy").is_file():

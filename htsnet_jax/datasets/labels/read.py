@@ -1,18 +1,23 @@
 """Reads a label file: picks the reader for its format, and holds the reader for our own CSV."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from htsnet_jax.csv_files import Row, read_csv_rows
 from htsnet_jax.datasets.labels import benchmark_formats as formats
 from htsnet_jax.datasets.labels.flags import FlatLabels, as_flags, labels_from_rows, load_array
-from htsnet_jax.datasets.labels.masks import read_npz
+from htsnet_jax.datasets.labels.masks import MASK_FILE, read_npz
 from htsnet_jax.datasets.labels.truth import Labels, Range, Truth
 from htsnet_jax.errors import UserError
+from htsnet_jax.files import hash_files
 from htsnet_jax.video.sources import entries
 
-LABEL_FILE = re.compile(r".*annotations?(_for_testing_videos)?\.txt|gt([-_].*)?\.npy")
-"""The lower-case names that the benchmarks give their label files."""
+LABEL_FILE = re.compile(
+    r".*annotations?(_for_testing_videos)?\.txt|gt(?!_label|_segment)([-_].*)?\.npy"
+)
+LABEL_FOLDERS = ("gt", "ground_truth", "test_frame_mask")
+"""The lower-case names that the benchmarks give their labels."""
 MAX_BYTES = 50_000_000
 _FORMS = (
     ("video", "start_frame", "end_frame"),
@@ -20,6 +25,25 @@ _FORMS = (
     ("video", "start_time", "end_time"),
     ("video", "frame", "label"),
 )
+
+
+def labels_among(paths: Sequence[Path]) -> Path | None:
+    """The labels, among a folder's contents. A file with names comes before one without."""
+    files = [path for path in paths if LABEL_FILE.fullmatch(path.name.lower())]
+    for found in (
+        [path for path in paths if path.name.lower() == "labels.csv"],
+        [path for path in files if path.suffix.lower() == ".txt"],
+        [path for path in paths if path.name.lower() in LABEL_FOLDERS and path.is_dir()][:1],
+        files,
+        [path for path in paths if path.name == MASK_FILE],
+    ):
+        if len(found) > 1 and len({hash_files([path]) for path in found}) > 1:
+            raise UserError(
+                f"{found[0]} and {found[-1].name} could both be the labels. Choose with --labels."
+            )
+        if found:
+            return found[0]
+    return None
 
 
 def read_labels(path: Path) -> Labels:

@@ -51,14 +51,16 @@ class Truth:
     masks: Callable[[], Iterable[np.ndarray]] | None = field(default=None, compare=False)
     """Reads each frame's pixel mask, where the labels have them."""
 
-    def per_frame(self, name: str, times: Float[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
-        count = len(times)
+    def require_length(self, name: str, count: int) -> None:
         if self.frames is not None and self.frames != count:
             raise UserError(
                 f"{self.where} has labels for {self.frames} frames, but {name} has {count}. "
                 "Use the labels that were made for this copy of the video."
             )
-        anomalous = np.zeros(count, bool)
+
+    def per_frame(self, name: str, times: Float[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
+        self.require_length(name, len(times))
+        anomalous = np.zeros(len(times), bool)
         for item in self.ranges:
             first, last = _frames_of(item, name, times)
             anomalous[first - 1 : last] = True

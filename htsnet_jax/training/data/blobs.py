@@ -106,8 +106,9 @@ def index_blobs(
     """Joins tables of blobs, each with the first four columns of `Blobs`."""
     if not (found := [part for part in parts if len(part[1])]):
         raise UserError(
-            "Nothing moves in the normal training footage, or it is too short, so no anomaly can "
-            "be made from it. Give at least ten seconds of the scene's usual activity."
+            f"Nothing moves in the normal training footage that covers {_MIN_AREA} working pixels, "
+            "or the footage is too short, so no anomaly can be made from it. Give at least ten "
+            "seconds of the scene's usual activity."
         )
     frames = np.concatenate([numbers for numbers, _ in found], axis=1).astype(np.int32)
     table = np.concatenate([table for _, table in found])
