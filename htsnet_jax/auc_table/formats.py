@@ -136,6 +136,7 @@ def _latex(header: list[str], body: list[list[str]], notes: Sequence[str]) -> st
         r"% Needs \usepackage{booktabs,graphicx}.",
         r"\begin{table*}",
         rf"\caption{{{plain(' '.join(notes))}}}",
+        r"\medskip",
         r"\resizebox{\linewidth}{!}{%",
         rf"\begin{{tabular}}{{{columns}}}",
         *(r"\toprule", first, r"\midrule", *rest, r"\bottomrule"),
