@@ -47,6 +47,8 @@ def refuse_url(what: str, path: PathArgument) -> None:
         raise UserError(
             f"{what} is a URL ({match[1]}://...), but it must be a path on this machine. "
             "Mount the bucket or share as a folder, or copy the files, and give that path."
+            + " `htsnet watch` scores a camera's stream."
+            * match[1].startswith(("rtsp", "http"))
         )
 
 

@@ -134,6 +134,8 @@ class Encoder(_Section):
     """A segment's logit and features are averaged over this many top cells of 4x4 pixels."""
     pixel_scale: float = 3.0
     """Grey levels in a unit of weak training's pixel input. With fewer, it learns faster."""
+    exceptions: int = 0
+    """`train --from` sets this: the number of stored cells whose unusual motion is normal."""
     projection: int = 256
     """The width of the projection's first layer."""
     dropout: float = 0.5
@@ -142,6 +144,7 @@ class Encoder(_Section):
     def _check(self) -> None:
         self._require(_POSITIVE, "width", "blocks", "top_cells", "pixel_scale", "projection")
         self._require(_Rule(" or ".join(PRECISIONS), PRECISIONS.__contains__), "precision")
+        self._require(_NOT_NEGATIVE, "exceptions")
         self._require(_SIZES, "places")
         self._require(_DROPOUT, "dropout")
         refuse_url("encoder.backbone", self.backbone or "")

@@ -21,12 +21,15 @@ def unescape(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
+def write_csv(
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], append: bool = False
+) -> None:
+    with path.open("a" if append else "w", encoding="utf-8", newline="") as file:
         plain = csv.writer(file, lineterminator="\n")
         # A spreadsheet that splits at semicolons would split an unquoted name that holds one.
         quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        plain.writerow(header)
+        if not file.tell():
+            plain.writerow(header)
         for row in rows:
             risky = any(isinstance(cell, str) and re.search(r"[;\t\r]", cell) for cell in row)
             cells = [escape(cell) if isinstance(cell, str) else cell for cell in row]

@@ -19,6 +19,11 @@ from htsnet_jax.errors import UserError
 _PARTIAL, _LOCK, _HASH = ".partial-", ".lock", "content.sha256"
 
 
+def absolute(path: Path) -> Path:
+    """Unlike `resolve`, it keeps the names of links, which may be all that holds a date."""
+    return Path(os.path.normpath(path.absolute()))
+
+
 def read_lines(path: Path) -> Iterator[str]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:

@@ -1,7 +1,12 @@
-"""Facts about this machine: its cache folder and its cores."""
+"""Facts about this machine: its cache folder, its cores and its signals."""
 
 import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -13,6 +18,19 @@ def cache_folder(machine: Machine) -> Path:
     folder = Path(machine.cache or platformdirs.user_cache_dir("htsnet")).expanduser()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+@contextmanager
+def handling_signals(handler: Callable[[int, Any], object]) -> Iterator[None]:
+    """Gives SIGINT and SIGTERM to a handler for a while. Only the main thread can do that."""
+    main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 def usable_cores() -> int:

@@ -1,5 +1,6 @@
 """Eq. 7-13 on cases small enough to work out by hand."""
 
+from dataclasses import replace
 from math import log
 from types import SimpleNamespace
 
@@ -56,7 +57,7 @@ def test_the_confident_set_has_the_least_variance():
 @pytest.mark.usefixtures("unoptimised")
 def test_a_cleaner_step_sums_both_losses_and_moves_the_mean_halfway():
     detector, schedule, data = (
-        for_features(1),
+        replace(for_features(1), novelty=None),
         Schedule(0, 0, 10, 0.01),
         SimpleNamespace(segments=None),
     )

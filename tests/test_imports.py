@@ -7,7 +7,7 @@ import sys
 from tests.helpers import ROOT
 
 LAYERS = ["video", "datasets", "model", "scoring", "training", "runs", "results"]
-LAYERS += ["auc_table", "throughput", "commands", "cli"]
+LAYERS += ["watching", "auc_table", "throughput", "commands", "cli"]
 PACKAGE = ROOT / "htsnet_jax"
 
 

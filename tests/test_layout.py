@@ -32,8 +32,8 @@ def test_names_order_classes_and_clutter(tmp_path):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["train/fight/a.mp4"], "needs normal/"),
-        (["train/normal/a.mp4", "train/b.mp4"], "Put every video in a class folder"),
+        (["train/fight/a.mp4"], "but no normal/"),
+        (["train/normal/a.mp4", "train/b.mp4"], "holds both b.mp4 and normal"),
         (["train/a.mp4", "train/a.avi"], "both called 'a'"),
         (["train/normal/a.mp4", "train/fight/notes.md"], "holds no video"),
         (["train/1.png"], "holds frames"),
@@ -51,9 +51,9 @@ def test_inputs_are_found_at_any_depth_and_once(tmp_path):
     assert [source.name for source in found] == ["a", "b"]
 
 
-def test_two_inputs_with_one_name_are_refused(tmp_path):
+def test_two_inputs_that_differ_only_in_their_extension_are_refused(tmp_path):
     with pytest.raises(UserError, match="both called"):
-        find_inputs([tree(tmp_path, "x/a.mp4", "y/a.mp4")], None)
+        find_inputs([tree(tmp_path, "x/a.mp4", "x/a.avi")], None)
 
 
 def test_a_file_of_unknown_extension_is_not_passed_over_in_silence(tmp_path, caplog):

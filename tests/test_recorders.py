@@ -241,7 +241,7 @@ def test_frame_numbers_may_count_in_steps_or_restart_each_second(tmp_path, name)
 def test_two_videos_in_one_folder_are_not_joined(tmp_path):
     for name in ("cam1_1", "cam1_2", "cam2_1", "cam2_2"):
         Image.fromarray(CLIP[0]).save(tmp_path / f"{name}.png")
-    with pytest.raises(UserError, match=r"same frame number.*a folder of its own"):
+    with pytest.raises(UserError, match=r"frames of 2 videos.*a folder of its own"):
         frames_of(tmp_path, 10)
 
 

@@ -1,7 +1,12 @@
 """The `htsnet` command."""
 
+import json
 import logging
+import os
+import re
 import signal
+import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,11 +16,13 @@ from htsnet_jax.cli import messages
 from htsnet_jax.cli.options import build_parser
 from htsnet_jax.cli.settings import SETTING
 from htsnet_jax.config import Config
-from htsnet_jax.console import log
+from htsnet_jax.console import log, progress_lines
 from htsnet_jax.errors import UserError
-from htsnet_jax.system import cache_folder
+from htsnet_jax.system import cache_folder, handling_signals
 
 MISTAKE = 2
+_URL = re.compile(r"\b((?:rtsps?|rtmps?|https?)://)(?:\S*[@?=]\S*)", re.IGNORECASE)
+"""A URL that may hold a password. A message about a misplaced argument would repeat it."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,9 +31,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.getLogger("absl").setLevel(logging.ERROR)
     try:
         options = vars(build_parser().parse_args(arguments))
-        return _run(options.pop("command"), options)
+        if (command := options.pop("command")) == "watch":
+            return _watch(options)
+        with progress_lines():
+            return _run(command, options)
     except UserError as error:
-        log.error(str(error))
+        log.error(_URL.sub(r"\1...", str(error)))
     except OSError as error:
         log.error(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
     except KeyboardInterrupt:
@@ -42,6 +52,9 @@ def _run(command: str, options: dict[str, Any]) -> int:
     if command == "bench":
         # No compilation cache here, since compile time is among the figures.
         messages.show_bench(api.bench(**options))
+        return 0
+    if command == "info":
+        messages.show_info(api.info(**options))
         return 0
     _cache_compilations(options.get("config"))
     if command == "calibrate":
@@ -64,6 +77,25 @@ def _run(command: str, options: dict[str, Any]) -> int:
     return MISTAKE if outcome.failures or outcome.unwritten else 0
 
 
+def _watch(options: dict[str, Any]) -> int:
+    """Prints a JSON line for each notice. On SIGINT or SIGTERM it ends the open events first."""
+    stop, received = threading.Event(), []
+
+    def on_signal(number: int, _frame: Any) -> None:
+        received.append(number)
+        stop.set()
+
+    with handling_signals(on_signal):
+        _cache_compilations(None)
+        try:
+            for notice in api.watch(**options, stop=stop):
+                print(json.dumps(notice, allow_nan=False), flush=True)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise UserError("The program that read the output has ended.") from None
+    return 128 + received[0] if received else 0
+
+
 def _cache_compilations(config: Config | None) -> None:
     """Keeps compiled code in the cache folder, unless JAX has been told of another place."""
     import jax
@@ -84,7 +116,7 @@ def _evaluate(
 ) -> Any:
     if run is not None:
         if threshold is not None:
-            raise UserError("--threshold goes with --scores. A run has its own threshold.")
+            raise UserError("--threshold goes with --scores. `htsnet predict` takes one too.")
         return api.evaluate(run, data, **rest)
     if (
         scores is None

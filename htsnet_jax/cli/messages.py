@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from htsnet_jax.results.outcome import Outcome
 
 
+_NAMED = 20
+
+
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         label, style = {
@@ -30,9 +33,9 @@ def show_log() -> None:
 def summarise(outcome: "Outcome") -> None:
     from htsnet_jax.results.metrics import MEANINGS
 
-    frames = sum(len(video.scores) for video in outcome.videos)
     events = "" if outcome.events is None else f", events: {len(outcome.events)}"
-    print(f"Videos: {len(outcome.videos)}, frames: {frames}{events}")
+    reused = f" ({outcome.reused} scored earlier)" * bool(outcome.reused)
+    print(f"Videos: {len(outcome.summaries)}{reused}, frames: {outcome.frames}{events}")
     for name, meaning in MEANINGS.items():
         if outcome.metrics and outcome.metrics[name] is not None:
             print(f"  {name:<22}{outcome.metrics[name]:.4f}  {meaning}")
@@ -40,13 +43,18 @@ def summarise(outcome: "Outcome") -> None:
         print(f"{faults}. faults.csv says where.")
     if outcome.demonstration:
         print("These scores are a demonstration: they come from the built-in generated scene.")
-    if foreign := [video.video for video in outcome.videos if video.other_camera]:
-        print(f"These seem to be from another camera: {', '.join(foreign)}")
+    if foreign := [video.video for video in outcome.summaries if video.other_camera]:
+        print(f"These seem to be from another camera: {', '.join(foreign[-_NAMED:])}")
     if outcome.failures:
         print(f"Not scored: {', '.join(outcome.failures)}")
     if outcome.unwritten:
         print(f"Not written: {', '.join(outcome.unwritten)}")
     print(f"Results are in {outcome.out}")
+
+
+def show_info(topics: dict[str, str]) -> None:
+    for topic, text in topics.items():
+        print(f"{topic + ':':<13} {text}")
 
 
 def show_table(result: "Tabulation", jobs: bool) -> None:

@@ -8,6 +8,7 @@ from htsnet_jax.cli.parser import Parser
 from htsnet_jax.cli.settings import add_settings
 from htsnet_jax.config import PRECISIONS
 from htsnet_jax.datasets.splits import PROTOCOLS
+from htsnet_jax.video.recorder.times import DATE_ORDERS
 
 _FPS = "the frame rate; it replaces a video file's own"
 _RUN = "a trained run's folder"
@@ -56,6 +57,16 @@ def build_parser() -> argparse.ArgumentParser:
             "--run runs/mine --out results monday.mp4",
         )
     )
+    _watch(
+        command(
+            "watch",
+            "--run RUN [--out DIR] [options] SOURCE",
+            "Score a live camera, and print a JSON line as each event starts and ends.",
+            "--run runs/mine rtsp://camera.local/stream",
+        )
+    )
+    info = command("info", "RUN", "Say what a run was trained on, and how it scores.", "runs/mine")
+    info.add_argument("run", metavar="RUN", help=_RUN)
     _calibrate(
         command(
             "calibrate",
@@ -92,6 +103,9 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", metavar="DIR", help="the folder that holds train/ (default: a demo scene)")
     add("--out", metavar="RUN", default="runs/default", help="the run folder (%(default)s)")
+    add(
+        "--from", dest="from_run", metavar="RUN", help="add the normal videos in --data to this run"
+    )
     _add_labels(parser)
     add("--protocol", choices=PROTOCOLS, metavar="NAME", help=", ".join(PROTOCOLS))
     add("--fold", type=int, metavar="K", help="which of the protocol's folds, from 1")
@@ -114,9 +128,25 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 
 def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--run", required=True, help=_RUN)
-    parser.add_argument("--out", metavar="DIR", required=True, help="the results folder")
-    _add_inputs(parser)
+    parser.add_argument("--out", metavar="DIR", required=True, help="the results folder to add to")
+    _add_inputs(parser, "*")
+    _add_alarms(parser)
     _add_outputs(parser)
+
+
+def _watch(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="an RTSP or HTTP URL, a pipe, -, or a recorder's folder")
+    add("--run", required=True, help=_RUN)
+    add("--out", metavar="DIR", help="also add the results to this folder")
+    add("--fps", type=float, metavar="R", help=_FPS)
+    _add_alarms(parser)
+
+
+def _add_alarms(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--threshold", type=float, metavar="T", help="find events at this score, not at the run's")
+    add("--date-order", choices=DATE_ORDERS, help="whether the day or the month is first in a date")
 
 
 def _calibrate(parser: argparse.ArgumentParser) -> None:
@@ -177,7 +207,9 @@ def _add_rates(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_outputs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--no-report", dest="report", action="store_false", help="skip report.html")
+    parser.add_argument(
+        "--no-report", dest="report", action="store_false", help="skip the report and its clips"
+    )
     parser.add_argument("--overlay", action="store_true", help="write each video with its heat map")
 
 

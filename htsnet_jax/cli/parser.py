@@ -18,6 +18,8 @@ class Parser(argparse.ArgumentParser):
         if hasattr(options, "inputs"):  # Inputs may come both before and after an option.
             options.inputs += [word for word in unknown if not word.startswith("-")]
             unknown = [word for word in unknown if word.startswith("-")]
+        if unknown and not unknown[0].startswith("-"):
+            self.error("there is one argument too many")
         if unknown:
             self._refuse(unknown[0].partition("=")[0])
         return options, unknown

@@ -1,19 +1,55 @@
-"""Scores many videos and writes their results, for train, eval, predict and calibrate."""
+"""Scores many videos in memory, for eval, calibrate and validation."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from htsnet_jax.console import log, progress_bar
 from htsnet_jax.errors import UserError
-from htsnet_jax.results.folder import Provenance, write_results
+from htsnet_jax.results.extras import REPORT, add_overlay, add_report, overlay_name
+from htsnet_jax.results.folder import Provenance, write_tables
 from htsnet_jax.results.outcome import Outcome
 from htsnet_jax.results.record import hash_weights
-from htsnet_jax.results.report.pictures import Painter
+from htsnet_jax.results.report.clips import Footage
+from htsnet_jax.results.summary import Summary
 from htsnet_jax.scoring.model import Model
-from htsnet_jax.scoring.videos import score_video
+from htsnet_jax.scoring.videos import Progress, score_video
+from htsnet_jax.video.decode import recording_of
 from htsnet_jax.video.sources import Source
+
+
+def score_each(
+    sources: Sequence[Source], score: Callable[[int, Progress], object], alone: bool = True
+) -> dict[str, str]:
+    """Calls `score` with each source's index, even after one fails. Gives each failure's cause.
+
+    If these sources are `alone`, with no earlier results beside them, at least one must be scored.
+    """
+    failures = {}
+    with progress_bar("Scoring", len(sources)) as update:
+
+        def advance(done: int, share: float) -> None:
+            update(completed=done + share)
+
+        for done, source in enumerate(sources):
+            update(completed=done, note=source.name)
+            try:
+                score(done, partial(advance, done))
+            except (UserError, OSError) as error:
+                failures[source.name] = str(error)
+                if len(sources) == 1 and alone:
+                    raise
+                log.error(str(error))
+    if alone and len(failures) == len(sources):
+        raise UserError("None of the videos could be scored.")
+    return failures
+
+
+def require_drawable(model: Model, overlay: bool) -> None:
+    if overlay and not model.detector.spec.is_video:
+        raise UserError("The run takes features, so there is nothing for --overlay to draw on.")
 
 
 @dataclass(frozen=True)
@@ -24,8 +60,7 @@ class Batch:
     overlay: bool = False
 
     def __post_init__(self) -> None:
-        if self.overlay and not self.model.detector.spec.is_video:
-            raise UserError("The run takes features, so there is nothing for --overlay to draw on.")
+        require_drawable(self.model, self.overlay)
 
     def provenance(self, labels: str | None = None) -> Provenance:
         """A source that cannot be read is left out. Scoring it reports why."""
@@ -36,35 +71,33 @@ class Batch:
         return Provenance(hash_weights(self.model.variables), digests, labels)
 
     def score(self, out: Path = Path(), masked: Collection[str] = ()) -> Outcome:
-        """Scores every video, even after one fails. The `masked` ones keep their heat maps."""
-        videos, events, failures = [], [], {}
-        with progress_bar("Scoring", len(self.sources)) as update:
-            for done, source in enumerate(self.sources):
-                try:
-                    update(completed=done, note=source.name)
+        """Scores each video by itself. The `masked` ones keep their heat maps."""
+        videos, events, summaries = [], [], []
 
-                    def advance(share: float, done: int = done) -> None:
-                        update(completed=done + share)
+        def score(index: int, progress: Progress) -> None:
+            source = self.sources[index]
+            heat, recording = self.overlay or source.name in masked, recording_of(source)
+            video, found = score_video(self.model, source, heat, progress)
+            videos.append(video)
+            events.extend(found)
+            summaries.append(
+                replace(Summary.of(video), start=recording.start, camera=recording.camera)
+            )
 
-                    heat = self.overlay or source.name in masked
-                    video, found = score_video(self.model, source, self.report, heat, advance)
-                    videos.append(video)
-                    events += found
-                except (UserError, OSError) as error:
-                    if len(self.sources) == 1:
-                        raise
-                    log.error(str(error))
-                    failures[source.name] = str(error)
-        if not videos:
-            raise UserError("None of the videos could be scored.")
-        return Outcome(out, videos, self.model.threshold, events, failures)
+        failures = score_each(self.sources, score)
+        return Outcome(out, videos, self.model.threshold, events, failures, summaries=summaries)
 
     def write(self, outcome: Outcome, provenance: Provenance) -> Outcome:
-        scored = {video.video: provenance.videos[video.video] for video in outcome.videos}
-        return write_results(
-            outcome,
-            Provenance(provenance.method, scored, provenance.labels),
-            self.report,
-            Painter(self.model.config.footage, self.model.detector.spec),
-            self.sources if self.overlay else (),
-        )
+        sources = {source.name: source for source in self.sources}
+        digests = {video.video: provenance.videos[video.video] for video in outcome.videos}
+        extras = [REPORT] * self.report + [*map(overlay_name, digests)] * self.overlay
+        write_tables(outcome, replace(provenance, videos=digests), extras)
+
+        def footage_of(name: str, _until_s: float) -> list[Footage]:
+            return [Footage(sources[name], 0.0, digests[name])]
+
+        footage = footage_of if self.model.detector.spec.is_video else None
+        unwritten = add_report(outcome, footage) if self.report else {}
+        for video in outcome.videos if self.overlay else ():
+            unwritten |= add_overlay(outcome.out, self.model, sources[video.video], video)
+        return replace(outcome, unwritten=unwritten)

@@ -1,6 +1,5 @@
 """`htsnet eval`: measures a run, or any method's scores, against labels."""
 
-import math
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from htsnet_jax.commands.inputs import (
     LabelsArgument,
     open_dataset,
     open_labels,
+    require_finite,
     require_positive,
 )
 from htsnet_jax.config import Config
@@ -24,7 +24,8 @@ from htsnet_jax.datasets.labelled import LabelledDataset, with_labels
 from htsnet_jax.datasets.labels.read import read_labels
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_files, hash_json
-from htsnet_jax.results.folder import Provenance, require_replaceable, write_results
+from htsnet_jax.results.extras import REPORT, add_report
+from htsnet_jax.results.folder import Provenance, require_replaceable, write_tables
 from htsnet_jax.results.localisation import NOT_LOCATED, measure_localisation
 from htsnet_jax.results.metrics import classes_of, measure
 from htsnet_jax.results.outcome import Outcome
@@ -67,7 +68,7 @@ def evaluate_batch(
     provenance = batch.provenance(labelled.labels_digest)
     seen = {*run.trained_on.videos, *run.threshold_file.calibrated_on()}
     for source in batch.sources:
-        if source.name in provenance.videos and source.digest() in seen:
+        if source.name in provenance.videos and seen & {source.digest(), source.timed_digest()}:
             raise UserError(
                 f"{source.path} was used to train or calibrate {run.path}, so it cannot be a test "
                 "video. Remove it, or score it with `htsnet predict`."
@@ -76,7 +77,7 @@ def evaluate_batch(
     require_replaceable(out, provenance, elsewhere)
     spec, given = run.spec, labelled.truths or {}
     masked = [name for name, truth in given.items() if truth.masks and spec.has_heat_map]
-    outcome = replace(batch.score(out, masked), demonstration=demonstration)
+    outcome = replace(batch.score(out, masked), demonstration=demonstration, run=run.name)
     if labelled.truths is None:
         log.info(f"{labelled.dataset.root} has no labels, so there are no metrics.")
     elif outcome.failures:
@@ -160,8 +161,8 @@ def evaluate_scores(
     Several files, such as those of a protocol's folds, are pooled.
     """
     require_positive(fps=fps)
-    if threshold is not None and not math.isfinite(threshold := float(threshold)):
-        raise UserError(f"--threshold is {threshold}; it must be a finite number.")
+    require_finite(threshold=threshold)
+    threshold = None if threshold is None else float(threshold)
     if not (files := [Path(file) for file in as_list(scores)]):
         raise UserError("There is no score file. Name one.")
     truth, found = read_labels(Path(labels)), [(f, v) for f in files for v in read_scores(f, fps)]
@@ -182,4 +183,5 @@ def evaluate_scores(
         "hashes": {"scores": provenance.method, "labels": provenance.labels},
     }
     outcome = Outcome(Path(out), videos, threshold, events, truths=truths, metrics=metrics)
-    return write_results(outcome, provenance, report)
+    write_tables(outcome, provenance, [REPORT] * report)
+    return replace(outcome, unwritten=add_report(outcome, None) if report else {})

@@ -18,6 +18,7 @@ from htsnet_jax.datasets.labels.truth import Labels
 from htsnet_jax.datasets.layout import Dataset, find_dataset
 from htsnet_jax.errors import UserError
 from htsnet_jax.runs.folder import RunFolder
+from htsnet_jax.scoring.model import Model
 from htsnet_jax.system import cache_folder
 from htsnet_jax.video.arrays import array_source
 from htsnet_jax.video.sources import Source, find_inputs
@@ -54,8 +55,14 @@ def open_inputs(
     require_positive(fps=fps, frames_per_row=frames_per_row)
     if not (paths := as_list(inputs)):
         raise UserError("There is no input. Name a video file or a folder.")
+    return with_rates(run, find_inputs(map(Path, paths), fps), fps, frames_per_row)
+
+
+def with_rates(
+    run: RunFolder, found: list[Source], fps: float | None, frames_per_row: int | None
+) -> list[Source]:
     own, sources = run.tested_on.data, []
-    for source in find_inputs(map(Path, paths), fps):
+    for source in found:
         rate, takes_runs = fps, run.config.fps_for_files or not source.has_timestamps
         if rate is None and source.path.is_dir():
             rate = rate_of(source.path)
@@ -77,6 +84,19 @@ def open_video(run: RunFolder, video: Any, fps: float | None, frames_per_row: in
     if others:
         raise UserError(f"{video} holds several videos. Name one.")
     return source
+
+
+def model_at(run: RunFolder, threshold: float | None) -> Model:
+    """The run's model, with another threshold if one is given."""
+    if threshold is not None and not 0 < threshold <= 1:
+        raise UserError(f"--threshold is {threshold}; it must be above 0 and at most 1.")
+    return run.model() if threshold is None else replace(run.model(), threshold=float(threshold))
+
+
+def require_finite(**options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and not math.isfinite(value):
+            raise UserError(f"--{name} is {value}; it must be a finite number.")
 
 
 def require_positive(**options: float | None) -> None:

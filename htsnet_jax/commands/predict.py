@@ -1,14 +1,15 @@
-"""`htsnet predict`: scores videos that have no labels."""
+"""`htsnet predict`: scores videos that have no labels, and adds them to a folder of results."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import flax.linen as nn
 
-from htsnet_jax.checks import PathArgument, PathArguments, checked
-from htsnet_jax.commands.batch import Batch
-from htsnet_jax.commands.inputs import open_inputs
-from htsnet_jax.results.folder import require_replaceable
+from htsnet_jax.checks import PathArgument, PathArguments, as_list, checked
+from htsnet_jax.commands.batch import require_drawable, score_each
+from htsnet_jax.commands.inputs import model_at, open_inputs
+from htsnet_jax.errors import UserError
+from htsnet_jax.results.archive.archive import Archive
+from htsnet_jax.results.archive.store import Store
 from htsnet_jax.results.outcome import Outcome
 from htsnet_jax.runs.folder import RunFolder
 
@@ -22,15 +23,30 @@ def predict(
     frames_per_row: int | None = None,
     report: bool = True,
     overlay: bool = False,
+    threshold: float | None = None,
+    date_order: str | None = None,
     encoder: nn.Module | None = None,
 ) -> Outcome:
-    """Scores video files, frame folders, or folders of these. Frame folders need `fps`."""
+    """Scores video files, frame folders, or folders of these. Frame folders need `fps`.
+
+    Videos that `out` has already are not scored again, and the outcome covers all of them. With no
+    `inputs`, it only finds the events again, at the run's threshold or the one given.
+    """
     folder, out = RunFolder.open(run, encoder), Path(out)
-    sources = open_inputs(folder, inputs, fps, frames_per_row)
-    # `out` may be inside an input folder, and its overlay videos are not footage.
-    sources = [s for s in sources if s.path.resolve().parent != out.resolve()] or sources
-    batch = Batch(folder.model(), sources, report, overlay)
-    provenance = batch.provenance()
-    require_replaceable(out, provenance)
-    outcome = replace(batch.score(out), demonstration=folder.tested_on.data is None)
-    return batch.write(outcome, provenance)
+    sources = open_inputs(folder, inputs, fps, frames_per_row) if as_list(inputs) else []
+    model = model_at(folder, threshold)
+    require_drawable(model, overlay)
+    with Store.open(out, model) as store:
+        if not (sources or store.entries):
+            raise UserError("There is no input. Name a video file or a folder.")
+        archive = Archive(store, date_order, overlay)
+        pending = archive.pending(sources)
+        failures = score_each(
+            [new.source for new in pending],
+            lambda i, progress: archive.add(pending[i], progress),
+            alone=not store.entries,
+        )
+        demonstration = folder.tested_on.data is None
+        return archive.write(
+            report, failures=failures, demonstration=demonstration, run=folder.name
+        )

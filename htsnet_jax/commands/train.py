@@ -9,9 +9,11 @@ from pathlib import Path
 import flax.linen as nn
 
 from htsnet_jax.checks import PathArgument, checked
+from htsnet_jax.commands.about import about_training
 from htsnet_jax.commands.batch import Batch
 from htsnet_jax.commands.evaluate import evaluate_batch
 from htsnet_jax.commands.inputs import DataArgument, LabelsArgument, open_dataset, open_labels
+from htsnet_jax.commands.train_from import train_from
 from htsnet_jax.commands.validation import Validation
 from htsnet_jax.config import Config, Table
 from htsnet_jax.console import log
@@ -36,6 +38,7 @@ from htsnet_jax.training.sharding import Devices
 from htsnet_jax.video.decode import count_frames
 from htsnet_jax.video.features import row_edges
 from htsnet_jax.video.input_spec import InputKind
+from htsnet_jax.video.sources import Source
 
 
 @dataclass(frozen=True)
@@ -64,14 +67,22 @@ def train(
     labels: LabelsArgument | None = None,
     encoder: nn.Module | None = None,
     callback: Callback | None = None,
+    from_run: PathArgument | None = None,
 ) -> Outcome | None:
     """Trains or resumes the run `out`, then evaluates it if the data has labelled test videos.
 
     Without `data` it uses the built-in generated scene. Without `protocol`, the data's layout
     decides between one-class training and weak supervision. docs/extending.md describes arrays as
     `data` and `labels`, a Flax module as `encoder`, and `callback(step, scalars)`.
+
+    With `from_run`, `out` becomes that finished run with more normal footage added.
     """
     config = config or Config()
+    if from_run is not None:
+        if data is None or protocol or fold is not None or split or labels or subset:
+            raise UserError("--from needs --data, and takes no labels, protocol, fold or split.")
+        train_from(RunFolder.open(from_run, encoder), data, config, Path(out))
+        return None
     if data is None:
         log.info("No --data was given, so this trains on the built-in generated scene.")
     options = DataOptions(data, labels, subset, protocol, fold, split)
@@ -127,7 +138,7 @@ def train_on(
             log.info(f"{out} has finished training already.")
         elif leader:
             run.begin(data.backgrounds(), split, backbone)
-        variables = run.variables(_fit(run, data, validation, callback) if data else None)
+        variables = run.variables(_fit(run, data, sources, validation, callback) if data else None)
         # The other hosts need not wait for the evaluation.
         hosts.leave(config.machine)
         if leader and validation:
@@ -144,7 +155,11 @@ def train_on(
 
 
 def _fit(
-    run: RunFolder, data: TrainingSet, validation: Validation | None, callback: Callback | None
+    run: RunFolder,
+    data: TrainingSet,
+    sources: list[Source],
+    validation: Validation | None,
+    callback: Callback | None,
 ) -> Variables:
     setup = Setup(run.config, data, Devices.all(), run.network)
     hosts.wait_for_all()
@@ -152,7 +167,7 @@ def _fit(
         state = fit(setup, recorder, validation.scalars if validation else None)
     if hosts.is_leader():
         trained = conclude(setup, state)
-        run.finish(trained)
+        run.finish(trained, about_training(data, sources))
         if missed := trained.without_event:
             log.warning(
                 f"{len(missed)} of {len(data.anomalous_videos)} anomalous training videos, such as "

@@ -1,6 +1,6 @@
 """Finds the training videos, test videos and labels in a data set's folder.
 
-DATA/train/NAME          normal footage
+DATA/train/NAME          normal footage, also in dated folders at any depth
 DATA/train/normal/NAME   or class folders, of which normal/ is one
 DATA/train/CLASS/NAME
 DATA/test/NAME           or test/CLASS/NAME
@@ -17,12 +17,16 @@ from htsnet_jax.datasets.labels.read import labels_among
 from htsnet_jax.datasets.names import class_in_name, class_of_folder
 from htsnet_jax.datasets.released import released_split
 from htsnet_jax.errors import UserError
+from htsnet_jax.video.recorder.times import dated_depth, is_numbered
 from htsnet_jax.video.sources import (
     NORMAL,
+    RESULTS_RECORD,
     Source,
     entries,
     is_frame_folder,
+    named_by_paths,
     require_distinct_names,
+    source_at,
     sources_below,
     sources_in,
     subfolders,
@@ -83,6 +87,17 @@ def find_dataset(
     )
 
 
+def training_videos(root: Path, fps: float | None) -> list[Source]:
+    """Those of a data set. If the folder has no train/, all videos in it, as normal footage."""
+    if not root.is_dir():
+        raise UserError(f"{root} is not a folder. --data takes one that holds the videos.")
+    if inside := [path for path in entries(root) if path.name.lower() == "train"]:
+        return _split(inside[0], fps, training=True)
+    if is_frame_folder(root):
+        return [source_at(root, NORMAL, fps)]
+    return named_by_paths([(replace(s, category=NORMAL), root) for s in sources_below(root, fps)])
+
+
 def checked_dataset(dataset: Dataset) -> Dataset:
     parts = dataset.train, dataset.test, dataset.val
     sources = [source for part in parts for source in require_distinct_names(part)]
@@ -99,26 +114,46 @@ def _split(folder: Path | None, fps: float | None, training: bool) -> list[Sourc
         return []
     if is_frame_folder(folder):
         raise UserError(f"{folder} holds frames. Give each video's frames a folder inside it.")
-    loose = [
-        replace(source, category=class_in_name(source) or (NORMAL if training else None))
-        for source in sources_below(folder, fps, depth=0)
-    ]
-    classes = subfolders(folder)
-    if not loose and [path.name.lower() in _WRAPPERS for path in classes] == [True]:
-        return _split(classes[0], fps, training)
-    if loose and classes:
-        raise UserError(
-            f"{folder} has both videos ({loose[0].path.name}) and a folder that holds no frames "
-            f"({classes[0].name}). Put every video in a class folder, or none."
-        )
-    if training and classes and not any(class_of_folder(path.name) == NORMAL for path in classes):
-        raise UserError(f"{folder} has class folders, so it needs normal/ beside them.")
-    return loose + [source for path in classes for source in _class(path, fps)]
+    inner = [path for path in subfolders(folder) if not (path / RESULTS_RECORD).exists()]
+    loose = sources_below(folder, fps, depth=0)
+    if not loose and [path.name.lower() in _WRAPPERS for path in inner] == [True]:
+        return _split(inner[0], fps, training)
+    if _is_recorder_tree(folder, inner, fps):
+        found = [
+            replace(source, category=class_in_name(source) or (NORMAL if training else None))
+            for source in sources_below(folder, fps)
+        ]
+        return named_by_paths([(source, folder) for source in found])
+    if loose or any(is_numbered(path.name) for path in inner):
+        other = loose[0].path if loose else next(p for p in inner if is_numbered(p.name))
+        named = next((path for path in inner if not is_numbered(path.name)), inner[-1])
+        raise _two_readings(folder, f"holds both {other.name} and {named.name}")
+    if training and not any(class_of_folder(path.name) == NORMAL for path in inner):
+        raise _two_readings(folder, f"has folders such as {inner[0].name}, but no normal/")
+    return named_by_paths([(source, folder) for path in inner for source in _class(path, fps)])
+
+
+def _is_recorder_tree(folder: Path, inner: list[Path], fps: float | None) -> bool:
+    """True if the folders are dates, hours or numbers, or a single camera's that holds those."""
+    if sorted(path.name for path in inner) == ["0", "1"]:
+        return False  # These are also the usual names of two classes.
+    if len(inner) == 1 and class_of_folder(inner[0].name) != NORMAL:
+        dated = [dated_depth(source.path) for source in sources_below(inner[0], fps)]
+        deeper = subfolders(inner[0])
+        if any(dated) or (deeper and all(is_numbered(path.name) for path in deeper)):
+            return not sources_below(folder, fps, depth=0) or is_numbered(inner[0].name)
+    return all(is_numbered(path.name) for path in inner)
+
+
+def _two_readings(folder: Path, finding: str) -> UserError:
+    return UserError(
+        f"{folder} {finding}, which can be read in two ways. If all of it is normal footage, move "
+        f"it into {folder / NORMAL}. If the folders are classes, put the normal videos there, and "
+        "the others in a folder beside it for each class. A number or a date is never a class."
+    )
 
 
 def _class(folder: Path, fps: float | None) -> list[Source]:
-    if nested := subfolders(folder):
-        raise UserError(f"{nested[0]} is not a video. A class folder holds its videos directly.")
-    if not (sources := sources_in(folder, class_of_folder(folder.name), fps)):
+    if not (sources := sources_below(folder, fps)):
         raise UserError(f"{folder} holds no video. Fill it or remove it.")
-    return sources
+    return [replace(source, category=class_of_folder(folder.name)) for source in sources]

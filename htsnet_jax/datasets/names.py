@@ -2,7 +2,8 @@
 
 import re
 
-from htsnet_jax.video.sources import NORMAL, Source, clean_name
+from htsnet_jax.video.recorder.names import clean_name
+from htsnet_jax.video.sources import NORMAL, Source
 
 ANOMALOUS = "anomalous"
 """The class of an anomalous video whose kind is not known."""

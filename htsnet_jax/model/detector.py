@@ -32,7 +32,7 @@ from htsnet_jax.model.projection import Projection
 from htsnet_jax.video.input_spec import InputKind, InputSpec
 
 Variables = dict[str, Any]
-"""The `params` of each part, `batch_stats`, and any `memory`, `pattern` and `backbone`."""
+"""Each part's `params`, `batch_stats`, and any `memory`, `exceptions`, `pattern` and `backbone`."""
 
 ABSENT = -1e4
 """The evidence of a cue that is not used."""
@@ -82,6 +82,8 @@ class Detector:
             params["appearance"] = self.appearance.init(jax.random.fold_in(key, 1), *inputs)[
                 "params"
             ]
+        if count := self.encoder.kept_exceptions:
+            variables["exceptions"] = jnp.zeros((count, encoding.descriptor.shape[1] + 2))
         if self.novelty:
             variables["memory"] = self.novelty.empty_memory(self.spec.feature_dim)
         return variables
@@ -111,6 +113,15 @@ class Detector:
             _encoder_variables(variables), segments, positions, rngs=_rngs(dropout)
         )
         return encoding
+
+    def cells(
+        self, variables: Variables, segments: Real[Array, "n ..."], positions: Positions | None
+    ) -> tuple[Float[Array, "n rows columns"], Float[Array, "n rows columns d"]]:
+        """The motion cue's heat map before any exception, and what describes each cell."""
+        _, sown = self.encoder.apply(
+            _encoder_variables(variables), segments, positions, mutable="cells"
+        )
+        return sown["cells"]["before_exceptions"][0]
 
     def encode_training(
         self,
@@ -225,7 +236,7 @@ def _in_batches(function: Callable[[Array], Any], inputs: Array) -> Any:
         return function(inputs)
     padded = jnp.pad(inputs, [(0, -count % size)] + [(0, 0)] * (inputs.ndim - 1))
     outputs = jax.lax.map(function, padded.reshape(-1, size, *inputs.shape[1:]))
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], outputs)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], outputs)
 
 
 def _choose_encoder(

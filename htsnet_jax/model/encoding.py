@@ -49,6 +49,11 @@ class Encoder(nn.Module):
         """How many different crops of a segment `crop` can give."""
         raise NotImplementedError
 
+    @property
+    def kept_exceptions(self) -> int:
+        """How many cells of exceptional normal motion the model stores."""
+        return 0
+
     @nn.nowrap
     def crop(
         self, segments: Real[Array, "n ..."], which: Int[Array, " n"]

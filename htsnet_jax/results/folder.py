@@ -1,21 +1,21 @@
-"""Writes a folder of results, and keeps it from overwriting the results of another run."""
+"""Writes the tables of an evaluation, and keeps them from overwriting those of another run."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import atomic_folder, read_record, write_json
 from htsnet_jax.results.outcome import Outcome
-from htsnet_jax.results.report.overlay import write_overlay
-from htsnet_jax.results.report.page import write_page
-from htsnet_jax.results.report.pictures import Painter, event_pictures
-from htsnet_jax.results.score_files import write_events, write_faults, write_scores
-from htsnet_jax.video.sources import Source
-
-_RECORD = "provenance.json"
+from htsnet_jax.results.report.clips import remove_clips, stored_clips
+from htsnet_jax.results.score_files import (
+    EVENTS,
+    FAULTS,
+    SCORES,
+    write_events,
+    write_faults,
+    write_scores,
+)
+from htsnet_jax.video.sources import RESULTS_RECORD
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def require_replaceable(
     They cover them if the method and the labels are the same and no video is lost. Gives the names
     of the files that they would replace.
     """
-    if (old := read_record(out, _RECORD, "results")) is None:
+    if (old := read_record(out, RESULTS_RECORD, "results")) is None:
         return []
     for same, what in (
         (old["method"] == new.method, "another run or method"),
@@ -48,47 +48,20 @@ def require_replaceable(
     return list(old["files"])
 
 
-def write_results(
-    outcome: Outcome,
-    provenance: Provenance,
-    report: bool,
-    painter: Painter | None = None,
-    overlays: Sequence[Source] = (),
-) -> Outcome:
-    """Writes the tables together, and then each extra. Pictures and overlays need a `painter`."""
-    extras: dict[str, Callable[[Path], None]] = {}
-    if report:
-        extras["report.html"] = lambda path: write_page(
-            path, outcome, event_pictures(painter, outcome) if painter else {}
-        )
-    scored = {video.video: video for video in outcome.videos}
-    for source in overlays:
-        if painter and outcome.threshold is not None and (video := scored.get(source.name)):
-            extras[f"{source.name}.overlay.mp4"] = partial(
-                write_overlay, painter, source, video, outcome.threshold
-            )
-    _write_tables(outcome, provenance, list(extras))
-    for name, write in extras.items():
-        try:
-            with atomic_folder(outcome.out) as folder:
-                write(folder / name)
-        except Exception as error:  # Whatever went wrong, the scores and other extras stand.
-            outcome = replace(outcome, unwritten=outcome.unwritten | {name: str(error)})
-            log.error(f"{outcome.out / name} could not be written: {error}")
-    return outcome
-
-
-def _write_tables(outcome: Outcome, provenance: Provenance, extras: list[str]) -> None:
+def write_tables(outcome: Outcome, provenance: Provenance, extras: list[str]) -> None:
+    """They appear together. `extras` names the files that will follow."""
     with atomic_folder(outcome.out) as folder:
-        write_scores(folder / "scores.csv", outcome.videos)
-        write_faults(folder / "faults.csv", outcome.faults)
+        write_scores(folder / SCORES, outcome.videos)
+        write_faults(folder / FAULTS, outcome.faults)
         if outcome.events is not None:
-            write_events(folder / "events.csv", outcome.events)
+            write_events(folder / EVENTS, outcome.events)
         if outcome.metrics is not None:
             write_json(folder / "metrics.json", outcome.metrics)
         earlier = require_replaceable(outcome.out, provenance)
         tables = [path.name for path in folder.iterdir()]
-        write_json(folder / _RECORD, asdict(provenance) | {"files": sorted(tables + extras)})
+        write_json(folder / RESULTS_RECORD, asdict(provenance) | {"files": sorted(tables + extras)})
     for path in outcome.out.iterdir():
         if path.name in earlier and path.name not in tables:
             path.unlink()
+    for clips in stored_clips(outcome.out).values():
+        remove_clips(clips)

@@ -1,10 +1,12 @@
 """The return value of eval and predict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from htsnet_jax.results.metrics import Truths
+from htsnet_jax.results.summary import Summary
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.video.faults import MEANINGS, Fault
@@ -13,7 +15,8 @@ from htsnet_jax.video.faults import MEANINGS, Fault
 @dataclass(frozen=True)
 class Outcome:
     out: Path
-    videos: list[FrameScores]
+    videos: Sequence[FrameScores]
+    """Those of `predict` are read from its folder when they are used."""
     threshold: float | None
     events: list[Event] | None
     """None without a threshold."""
@@ -24,14 +27,27 @@ class Outcome:
     demonstration: bool = False
     unwritten: dict[str, str] = field(default_factory=dict)
     """Why each report or overlay that is missing could not be written."""
+    run: str = ""
+    """The name of the run's folder."""
+    summaries: list[Summary] = field(default_factory=list, repr=False)
+    reused: int = 0
+    """The number of videos whose scores were in the folder already."""
+
+    def __post_init__(self) -> None:
+        if not self.summaries:
+            object.__setattr__(self, "summaries", [Summary.of(video) for video in self.videos])
+
+    @property
+    def frames(self) -> int:
+        return sum(video.frames for video in self.summaries)
 
     @property
     def faults(self) -> list[Fault]:
-        return [fault for video in self.videos for fault in video.faults]
+        return [fault for video in self.summaries for fault in video.faults]
 
     def describe_faults(self) -> str:
         """How much of the footage has each kind of fault, in words. Empty if none has."""
-        total, parts = sum(len(video.scores) for video in self.videos), []
+        total, parts = self.frames, []
         for kind, meaning in MEANINGS.items():
             if own := [fault for fault in self.faults if fault.kind == kind]:
                 frames = sum(fault.frames for fault in own)

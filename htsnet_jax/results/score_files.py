@@ -1,8 +1,9 @@
 """Writes scores.csv, events.csv and faults.csv, and reads any method's scores."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +13,26 @@ from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.video.clock import unbroken_ranges
 from htsnet_jax.video.faults import Fault
-from htsnet_jax.video.sources import clean_name
+from htsnet_jax.video.recorder.names import clean_name
 
 _SCORE_COLUMNS = ("video", "frame", "time_s", "score", "encoder_score", "peak_x", "peak_y")
 _RANGE_COLUMNS = ("video", "start_frame", "end_frame", "start_s", "end_s")
-_EVENT_COLUMNS = (*_RANGE_COLUMNS, "peak_score", "pattern")
-_EVENT_DETAILS = ("cue", "strength", "left", "top", "right", "bottom")
+_CLOCK_COLUMNS = ("start_time", "end_time")
+_BOX_COLUMNS = ("left", "top", "right", "bottom")
+_EVENT_COLUMNS = (
+    *_RANGE_COLUMNS,
+    "peak_score",
+    "pattern",
+    "cue",
+    "strength",
+    *_BOX_COLUMNS,
+    *_CLOCK_COLUMNS,
+)
+_FAULT_COLUMNS = (*_RANGE_COLUMNS, "kind", *_CLOCK_COLUMNS)
+SCORES, EVENTS, FAULTS = "scores.csv", "events.csv", "faults.csv"
 
 
-def write_scores(path: Path, videos: Sequence[FrameScores]) -> None:
+def write_scores(path: Path, videos: Iterable[FrameScores], append: bool = False) -> None:
     """Scores keep every digit, so that the file gives the same metrics."""
 
     def rows(video: FrameScores) -> Iterator[tuple[object, ...]]:
@@ -29,23 +41,24 @@ def write_scores(path: Path, videos: Sequence[FrameScores]) -> None:
             peak = (None, None) if video.peaks is None else video.peaks[i].tolist()
             yield video.video, i + 1, _seconds(time), float(score), encoder, *peak
 
-    write_csv(path, _SCORE_COLUMNS, (row for video in videos for row in rows(video)))
+    write_csv(path, _SCORE_COLUMNS, (row for video in videos for row in rows(video)), append)
 
 
-def write_events(path: Path, events: Sequence[Event]) -> None:
-    def row(e: Event) -> tuple[object, ...]:
-        times = _seconds(e.start_s), _seconds(e.end_s)
-        details = e.cue, e.strength, *(e.box or [None] * 4)
-        return e.video, e.start_frame, e.end_frame, *times, e.peak_score, e.pattern, *details
+def fields_of(item: Event | Fault) -> dict[str, Any]:
+    """Its row of events.csv or faults.csv."""
+    values = vars(item) | {"start_s": _seconds(item.start_s), "end_s": _seconds(item.end_s)}
+    if isinstance(item, Fault):
+        return {name: values[name] for name in _FAULT_COLUMNS}
+    values |= zip(_BOX_COLUMNS, item.box or [None] * 4, strict=True)
+    return {name: values[name] for name in _EVENT_COLUMNS}
 
-    write_csv(path, _EVENT_COLUMNS + _EVENT_DETAILS, map(row, events))
+
+def write_events(path: Path, events: Sequence[Event], append: bool = False) -> None:
+    write_csv(path, _EVENT_COLUMNS, ([*fields_of(event).values()] for event in events), append)
 
 
-def write_faults(path: Path, faults: Sequence[Fault]) -> None:
-    def row(f: Fault) -> tuple[object, ...]:
-        return f.video, f.start_frame, f.end_frame, _seconds(f.start_s), _seconds(f.end_s), f.kind
-
-    write_csv(path, (*_RANGE_COLUMNS, "kind"), map(row, faults))
+def write_faults(path: Path, faults: Sequence[Fault], append: bool = False) -> None:
+    write_csv(path, _FAULT_COLUMNS, ([*fields_of(fault).values()] for fault in faults), append)
 
 
 def _seconds(time: float) -> float | None:

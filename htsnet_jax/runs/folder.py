@@ -1,6 +1,7 @@
 """The run folder. It needs no path outside itself, so it can be moved."""
 
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, fields, replace
@@ -53,7 +54,7 @@ _LABELS, _WITHOUT_EVENT = "cleaned_labels.csv", "videos_without_event.csv"
 _HELD_OUT, _HASHES = "held_out.npz", "hashes.json"
 _THRESHOLD = "threshold.json"
 """Written last, so it marks a finished run."""
-_EVALUATION, _VALIDATION = "eval", "val.json"
+_EVALUATION, _VALIDATION, _ABOUT = "eval", "val.json", "about.json"
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,10 @@ class RunFolder:
     # Reading.
 
     @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @property
     def spec(self) -> InputSpec:
         return self.trained_on.spec(self.config)
 
@@ -129,6 +134,20 @@ class RunFolder:
     @property
     def finished(self) -> bool:
         return (self.path / _THRESHOLD).exists()
+
+    @property
+    def last_step(self) -> int:
+        lengths = phase_lengths(self.config, self.spec.kind, bool(self.trained_on.classes))
+        return sum(lengths) + len(lengths)
+
+    def about(self) -> dict[str, Any]:
+        """When and from how much footage the run was made. Empty for format 1."""
+        return read_json(self.path / _ABOUT) if (self.path / _ABOUT).exists() else {}
+
+    def metrics(self) -> dict[str, dict[str, Any]]:
+        """Those that are stored, for the test videos and for the validation videos."""
+        files = {"test": self.evaluation / "metrics.json", "validation": self.path / _VALIDATION}
+        return {part: read_json(file) for part, file in files.items() if file.exists()}
 
     @property
     def evaluation(self) -> Path:
@@ -198,15 +217,13 @@ class RunFolder:
         return file
 
     def _restore_variables(self) -> Variables:
-        folder, kind = self.path / _CHECKPOINTS, self.spec.kind
-        if self.finished:
-            # Orbax would fall back to an earlier step in silence.
-            lengths = phase_lengths(self.config, kind, bool(self.trained_on.classes))
-            if not (last := folder / str(sum(lengths) + len(lengths))).is_dir():
-                raise UserError(
-                    f"The run's last checkpoint, {last}, is missing, or config.yaml was edited. "
-                    "Copy the run again."
-                )
+        folder = self.path / _CHECKPOINTS
+        # Orbax would fall back to an earlier step in silence.
+        if self.finished and not (last := folder / str(self.last_step)).is_dir():
+            raise UserError(
+                f"The run's last checkpoint, {last}, is missing, or config.yaml was edited. "
+                "Copy the run again."
+            )
         if folder.is_dir():
             with Checkpoints.open(folder, self._hashed, read_only=True) as checkpoints:
                 if checkpoints.latest_step is not None:
@@ -282,9 +299,15 @@ class RunFolder:
         write_json(self.path / _RECORD, read_json(self.path / _RECORD) | asdict(self.tested_on))
 
     @contextmanager
-    def recorder(self, callback: Callback | None = None) -> Iterator[RunRecorder]:
-        """Every host opens this, since all of them save checkpoints together."""
+    def recorder(
+        self, callback: Callback | None = None, began: float | None = None
+    ) -> Iterator[RunRecorder]:
+        """Every host opens this, since all of them save checkpoints together.
+
+        `began` is the monotonic time at which the work started, if that was earlier.
+        """
         earlier, leader = self.training_time()[0], hosts.is_leader()
+        earlier += time.monotonic() - began if began else 0
 
         def store_time(seconds: float) -> None:
             if leader:
@@ -296,13 +319,15 @@ class RunFolder:
             with closing(EventsWriter(str(logs / "events"))) if leader else nullcontext() as board:
                 yield RunRecorder(checkpoints, board, store_time, callback if leader else None)
 
-    def finish(self, trained: Trained) -> None:
-        if self.trained_on.classes:
+    def finish(self, trained: Trained, about: dict[str, Any]) -> None:
+        write_json(self.path / _ABOUT, about)
+        if trained.labels:
             header = "video", "class", "segment", "time_s", "first_label", "cleaned_label"
             write_csv(self.path / _LABELS, header, trained.labels)
             missed = [(source.name, source.category) for source in trained.without_event]
             write_csv(self.without_event_file, ("video", "class"), missed)
-        write_held_out(self.path / _HELD_OUT, trained.threshold.held_out)
+        if trained.threshold.held_out:
+            write_held_out(self.path / _HELD_OUT, trained.threshold.held_out)
         files = (self.path / name for name in (_BACKGROUNDS, _BACKBONE, _HELD_OUT))
         write_json(self.path / _HASHES, {f.name: hash_files([f]) for f in files if f.exists()})
         threshold = trained.threshold

@@ -1,6 +1,9 @@
-"""Brings what earlier releases stored up to today's format. Every migration is in this file.
+"""Brings what earlier releases stored up to today's format.
 
-Folders are upgraded in memory each time they are opened, and never rewritten.
+Every migration of run and table
+folders is in this file, and results/archive/format_1.py has that of result folders.
+
+Run folders are upgraded in memory each time they are opened, and never rewritten.
 
 To add or remove a setting, or to change run.json, edit the last Migration below. If its format has
 been released, add a new one. A run that lacks a setting is refused, so tests/test_formats.py fails
@@ -26,6 +29,8 @@ class Migration:
     """Each new setting, with the value that earlier runs were in effect made with."""
     removed: Values = field(default_factory=dict)
     """Each removed setting, with its former default. It must not affect a trained run's scores."""
+    former_defaults: Values = field(default_factory=dict)
+    """Each setting whose default changed, with the default before."""
     record: Callable[[Values], Values] = dict
     """Upgrades the content of run.json."""
 
@@ -43,6 +48,7 @@ MIGRATIONS = {
         added={
             "flow.scales": (1, 2),
             "flow.damping": 5.0,
+            "encoder.exceptions": 0,
             "encoder.pixel_scale": 8.0,
             "graph.squash": 1.25,
             "graph.feature_squash": 1.25,
@@ -68,13 +74,14 @@ MIGRATIONS = {
             "alarm.stretches": None,
             "alarm.false_events_per_hour": None,
         },
+        former_defaults={"weak.pattern_penalty": 0.03},
         record=lambda record: _name_the_input(record) | {"encoder": None},
     ),
 }
 """By the format that each one upgrades."""
 
 FORMAT = max(MIGRATIONS) + 1
-"""The format in which run and table folders are written."""
+"""The format in which run, table and result folders are written."""
 
 FIRST_WITH_HASHES = 2
 
@@ -101,10 +108,11 @@ def upgrade_run(version: int, record: Values, settings: Values) -> tuple[Values,
 def as_in_format(config: Config, version: int) -> Config:
     """What the same command meant in an earlier format, so that it still resumes that folder.
 
-    Each setting that was added since, and is at today's default, takes its earlier value.
+    Each setting that was added or changed since, if at today's default, takes its earlier value.
     """
     given, defaults = flatten(config), flatten(Config())
-    added = {name: v for m in _since(version) for name, v in m.added.items() if name in given}
+    earlier = (migration.added | migration.former_defaults for migration in _since(version)[::-1])
+    added = {name: value for values in earlier for name, value in values.items() if name in given}
     return with_settings(config, {k: v for k, v in added.items() if given[k] == defaults[k]})
 
 

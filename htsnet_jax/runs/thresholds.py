@@ -25,6 +25,10 @@ class ThresholdFile:
         """The digests of the videos that `htsnet calibrate` was given."""
         return list(read_json(self.path).get("videos", []))
 
+    def method(self) -> dict[str, Any]:
+        """What the threshold is based on."""
+        return {k: v for k, v in read_json(self.path).items() if k not in ("threshold", "earlier")}
+
     def write(self, threshold: float, **method: Any) -> None:
         earlier = {"earlier": read_json(self.path)} if self.path.exists() else {}
         write_json(self.path, {"threshold": threshold, **method, **earlier})

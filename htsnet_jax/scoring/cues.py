@@ -1,6 +1,7 @@
 """Runs the two cues on a stream of segments, and locates what they find."""
 
 from functools import partial
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -49,21 +50,34 @@ def novelty_stage(model: Model) -> OverlappedStage:
     return OverlappedStage(add, cue.look_ahead, scoring_batch_size())
 
 
+class Past(NamedTuple):
+    """What the appearance cue remembers of the latest segments."""
+
+    thumbnails: Float[np.ndarray, "n h w"]
+    valid: Bool[np.ndarray, " n"]
+    logits: Float[np.ndarray, " persist"]
+
+
 class AppearanceStage:
     """Adds `appearance` and `evidence`, and takes the heat map from the cue with more evidence."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, size: int, past: Past | None) -> None:
+        """It scores `size` segments at once. `past` is that of the footage just before."""
         assert model.detector.appearance
         stills, self._model = model.detector.appearance.stills, model
-        self._back, self._size = stills.look_back, scoring_batch_size()
-        self._needed = self._size + stills.span
+        self._back, self._size, self._needed = stills.look_back, size, size + stills.span
         # The stream starts with invalid segments, so that every call has the same layout.
         shape = stills.shape(model.detector.spec.size)
         self._thumbnails = np.zeros((self._back + self._needed, *shape), np.float32)
         self._valid = np.zeros(self._back + self._needed, bool)
         self._logits = np.zeros(stills.persist, np.float32)
-        """The logits just before the waiting segments."""
         self._waiting: Columns = {}
+        if past:
+            self._thumbnails[: self._back], self._valid[: self._back], self._logits = past
+
+    @property
+    def past(self) -> Past:
+        return Past(self._thumbnails[: self._back], self._valid[: self._back], self._logits)
 
     def push(self, chunk: Columns) -> list[Columns]:
         self._waiting = concatenate([self._waiting, chunk]) if self._waiting else chunk
@@ -72,33 +86,36 @@ class AppearanceStage:
     def flush(self) -> list[Columns]:
         return self._advance(1) if self._waiting else []
 
+    def peek(self) -> list[Columns]:
+        """What `flush` would give, with the stream left open."""
+        return [self._score(self._needed)[0]] if len(self._waiting.get("valid", ())) else []
+
     def _advance(self, least: int) -> list[Columns]:
         done = []
         while len(self._waiting["valid"]) >= least:
-            known = take(self._waiting, slice(self._needed))
-            ahead = slice(self._back, self._back + len(known["valid"]))
-            self._valid[self._back :] = False
-            self._thumbnails[ahead], self._valid[ahead] = known.pop("thumbnails"), known["valid"]
-            done.append(self._score(take(known, slice(self._size))))
-            self._waiting = take(self._waiting, slice(self._size, None))
+            chunk, logits = self._score(self._size)
+            done.append(chunk)
+            count = len(chunk["valid"])
+            self._logits = logits[count : count + len(self._logits)]
+            self._waiting = take(self._waiting, slice(count, None))
             for history in (self._thumbnails, self._valid):
-                history[: -self._size] = history[self._size :]
+                history[:-count] = history[count:]
         return done
 
-    def _score(self, chunk: Columns) -> Columns:
-        model, count = self._model, len(chunk["valid"])
-        inputs = (
-            self._thumbnails,
-            self._valid,
-            self._logits,
-            np.resize(chunk["encoder"], self._size),
-        )
-        found, self._logits = jax.device_get(_compare(model.detector, model.variables, *inputs))
-        new = take(found, slice(count))
+    def _score(self, size: int) -> tuple[Columns, np.ndarray]:
+        """The first waiting segments, and their logits after the remembered ones."""
+        model, known = self._model, take(self._waiting, slice(self._needed))
+        ahead = slice(self._back, self._back + len(known["valid"]))
+        self._valid[self._back :] = False
+        self._thumbnails[ahead], self._valid[ahead] = known.pop("thumbnails"), known["valid"]
+        chunk = take(known, slice(size))
+        inputs = self._thumbnails, self._valid, self._logits, np.resize(chunk["encoder"], size)
+        found, logits = jax.device_get(_compare(model.detector, model.variables, *inputs))
+        new = take(found, slice(len(chunk["valid"])))
         leads = new["evidence"].argmax(axis=1) == 1
         new["peaks"] = np.where(leads[:, None], new["peaks"], chunk["peaks"])
         new["heat_maps"] = np.where(leads[:, None, None], new["heat_maps"], chunk["heat_maps"])
-        return chunk | new
+        return chunk | new, logits
 
 
 @partial(jax.jit, static_argnums=0)
@@ -109,8 +126,8 @@ def _compare(
     valid: Bool[Array, " n"],
     earlier: Float[Array, " persist"],
     motion: Float[Array, " m"],
-) -> tuple[dict[str, Array], Float[Array, " persist"]]:
-    """The columns of the m segments after the look-back, and the last of their logits."""
+) -> tuple[dict[str, Array], Float[Array, " persist+m"]]:
+    """The columns of the m segments after the look-back, and their logits after the earlier."""
     assert detector.appearance
     stills, count = detector.appearance.stills, len(motion)
     logit, heat = detector.compare(
@@ -119,7 +136,7 @@ def _compare(
     logits, end = jnp.concatenate([earlier, logit]), stills.look_back + count
     lasting = stills.lasting(logits, valid[end - len(logits) : end])[-count:]
     evidence = detector.evidence(variables, motion, lasting).T
-    return {"appearance": lasting, "evidence": evidence} | _located(heat), logits[count:]
+    return {"appearance": lasting, "evidence": evidence} | _located(heat), logits
 
 
 def _located(heat: Float[Array, "n rows columns"]) -> dict[str, Array]:

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from htsnet_jax.ranges import true_ranges
 from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.video.faults import Fault
+from htsnet_jax.video.recorder.times import clock_text
 
 CUES = MOTION, APPEARANCE = ("motion", "appearance")
 
@@ -30,6 +34,31 @@ class Event:
     """The cue that is stronger for most of it: motion or appearance. Empty without a heat map."""
     box: tuple[int, int, int, int] | None = None
     """Left, top, right and bottom of the anomaly at its strongest, in the input's pixels."""
+    box_s: float | None = None
+    """The time of that moment."""
+    start_time: str = ""
+    end_time: str = ""
+    """The clock times in ISO 8601, where they are known."""
+
+    def shifted(self, frames: int, seconds: float) -> "Event":
+        return replace(
+            self,
+            start_frame=self.start_frame + frames,
+            end_frame=self.end_frame + frames,
+            peak_frame=self.peak_frame + frames,
+            start_s=self.start_s + seconds,
+            end_s=self.end_s + seconds,
+            box_s=None if self.box_s is None else self.box_s + seconds,
+        )
+
+
+Period = TypeVar("Period", bound=Event | Fault)
+
+
+def with_clock(item: Period, start: datetime | None) -> Period:
+    """An event or a fault with its clock times, in a video that began at `start`."""
+    times = clock_text(start, item.start_s), clock_text(start, item.end_s)
+    return replace(item, start_time=times[0], end_time=times[1])
 
 
 def kept_ranges(
@@ -83,17 +112,27 @@ def join_events(events: Sequence[Event], join_s: float) -> list[Event]:
         if not (joined and _continues(last := joined[-1], event, join_s)):
             joined.append(event)
             continue
-        peak = max(last, event, key=lambda e: e.peak_score)
-        joined[-1] = replace(
-            max(last, event, key=lambda e: (e.cue == APPEARANCE, e.strength)),
-            start_frame=last.start_frame,
-            start_s=last.start_s,
-            end_frame=event.end_frame,
-            end_s=event.end_s,
-            peak_frame=peak.peak_frame,
-            peak_score=peak.peak_score,
-        )
+        joined[-1] = merge(last, event, max(last, event, key=_prominence))
     return joined
+
+
+def _prominence(event: Event) -> tuple[bool, float]:
+    return event.cue == APPEARANCE, event.strength
+
+
+def merge(first: Event, second: Event, main: Event) -> Event:
+    """One event from the start of the first to the end of the second, described as `main` is."""
+    peak = max(first, second, key=lambda event: event.peak_score)
+    return replace(
+        main,
+        video=first.video,
+        start_frame=first.start_frame,
+        start_s=first.start_s,
+        end_frame=second.end_frame,
+        end_s=second.end_s,
+        peak_frame=peak.peak_frame,
+        peak_score=peak.peak_score,
+    )
 
 
 def _continues(first: Event, second: Event, join_s: float) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
-from htsnet_jax.scoring.snapshots import Snapshot
 from htsnet_jax.video.clock import recorded_seconds
 from htsnet_jax.video.faults import Fault
 
@@ -33,8 +32,11 @@ class FrameScores:
     faults: list[Fault] = field(default_factory=list)
     unbroken: Int[np.ndarray, "ranges 2"] | None = None
     """The ranges of frames in which events can lie, between gaps and darkness. None is all."""
-    snapshots: list[Snapshot] = field(default_factory=list, repr=False)
-    """Pictures of the events' peaks, if they were asked for."""
+    evidence: Float[np.ndarray, "segments 2"] | None = field(default=None, repr=False)
+    """How far each cue is above normal. With the next two, it describes an event."""
+    boxes: Int[np.ndarray, "segments 4"] | None = field(default=None, repr=False)
+    """Left, top, right and bottom of the hottest region, in the input's pixels."""
+    descriptors: Float[np.ndarray, "segments d"] | None = field(default=None, repr=False)
     heat_maps: UInt8[np.ndarray, "segments rows columns"] | None = field(default=None, repr=False)
     """Each cell's probability from 0 to 255, if they were asked for."""
     segment_times: Float[np.ndarray, " segments"] | None = field(default=None, repr=False)
@@ -48,6 +50,11 @@ class FrameScores:
         for start, stop in () if self.unbroken is None else self.unbroken:
             flags[start:stop] = True
         return flags
+
+    @property
+    def end_s(self) -> float:
+        """When the last frame ends."""
+        return float(self.times[-1] + self.seconds / len(self.times))
 
     @property
     def seconds(self) -> float:

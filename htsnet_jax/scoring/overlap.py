@@ -1,5 +1,6 @@
 """Applies a function of fixed-length arrays to a stream of any length, in overlapping pieces."""
 
+import copy
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -47,6 +48,11 @@ class OverlappedStage:
     def flush(self) -> list[Columns]:
         """Ends the stream, and gives the remaining segments."""
         return [self._apply(self._count, self._count)] if self._count > self._given else []
+
+    def peek(self, chunks: Sequence[Columns] = ()) -> list[Columns]:
+        """What pushing these chunks and flushing would give, with the stream left as it is."""
+        trial = copy.copy(self)
+        return [done for chunk in chunks for done in trial.push(chunk)] + trial.flush()
 
     def _apply(self, count: int, stop: int) -> Columns:
         piece = take(self._buffer, np.arange(self._capacity).clip(max=count - 1))

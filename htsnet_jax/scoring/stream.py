@@ -11,12 +11,12 @@ from jaxtyping import Array, Bool, Float, UInt8
 from scipy.special import expit
 
 from htsnet_jax.model.detector import ABSENT, Detector, Variables, scoring_batch_size
-from htsnet_jax.scoring.cues import AppearanceStage, box_around, encode, novelty_stage
+from htsnet_jax.scoring.cues import AppearanceStage, Past, box_around, encode, novelty_stage
 from htsnet_jax.scoring.model import Model
 from htsnet_jax.scoring.overlap import Columns, OverlappedStage, concatenate, take
-from htsnet_jax.scoring.snapshots import PeakSnapshots, thumbnails
 from htsnet_jax.video.segments import Segment, stack_padded
 
+_LIVE_BATCH = 4
 _MIN_SHIFT = 16
 """The head moves on by at least this many segments in each call."""
 
@@ -41,7 +41,7 @@ class SegmentScores:
     """The final logits from the motion cue alone and the appearance cue alone, or without the
     novelty cue. There are no columns if the model has only one cue."""
     boxes: Float[np.ndarray, "n 4"]
-    """Top, left, bottom and right of the region at the peak, if the score reaches the threshold."""
+    """Top, left, bottom and right of the region at the peak. Zero in training."""
     features: Float[np.ndarray, "n width"]
     peaks: Float[np.ndarray, "n 2"]
     """The heat map's peak: y and x in working pixels."""
@@ -71,23 +71,47 @@ class StreamScorer:
     A score is final once the head has seen the segments that it looks ahead to.
     """
 
-    def __init__(self, model: Model, snapshots: bool = False, heat_maps: bool = False) -> None:
-        self.snapshots = PeakSnapshots() if snapshots else None
-        """A picture and a heat map of each event's peak, for the report."""
-        self._model, self._keeps_heat = model, heat_maps
-        self._batch_size = scoring_batch_size()
-        self._stages: list[AppearanceStage | OverlappedStage] = [_head_stage(model)]
+    def __init__(
+        self,
+        model: Model,
+        heat_maps: bool = False,
+        past: Past | None = None,
+        live: bool = False,
+        boxes: bool = True,
+    ) -> None:
+        """`past` is that of the scorer of the footage just before. `live` keeps the delay short."""
+        self._model, self._keeps_heat, self._live = model, heat_maps, live
+        self._finds_boxes = boxes and model.detector.spec.has_heat_map
+        self._batch_size = _LIVE_BATCH if live else scoring_batch_size()
+        self._head = _head_stage(model)
+        self._cue: AppearanceStage | OverlappedStage | None = None
         if model.detector.appearance:
-            self._stages.insert(0, AppearanceStage(model))
+            self._cue = AppearanceStage(model, self._batch_size, past)
         if model.detector.novelty:
-            self._stages.insert(0, novelty_stage(model))
+            self._cue = novelty_stage(model)
         self._blank = np.zeros(model.detector.spec.segment_shape, np.uint8)
         self._waiting: list[Segment] = []
         self._on_device: tuple[Columns, dict[str, Array]] | None = None
 
     def push(self, segment: Segment) -> list[SegmentScores]:
         self._waiting.append(segment)
-        return self._dispatch() if len(self._waiting) == self._batch_size else []
+        if len(self._waiting) < self._batch_size:
+            return []
+        return self._dispatch() + (self._dispatch() if self._live else [])
+
+    def peek(self) -> list[SegmentScores]:
+        """Provisional scores for the segments that are not final. Empty within a batch."""
+        if self._waiting:
+            return []
+        chunks = self._head.peek(self._cue.peek() if self._cue else [])
+        alarms = (
+            expit(chunk["branches"].mean(axis=1)) >= self._model.threshold for chunk in chunks
+        )
+        return list(map(self._finish, chunks, alarms))
+
+    @property
+    def past(self) -> Past | None:
+        return self._cue.past if isinstance(self._cue, AppearanceStage) else None
 
     def flush(self) -> list[SegmentScores]:
         done = self._dispatch() if self._waiting else []
@@ -108,10 +132,11 @@ class StreamScorer:
         return self._through_stages([known | take(jax.device_get(encoded), slice(count))])
 
     def _through_stages(self, chunks: list[Columns], flush: bool = False) -> list[SegmentScores]:
-        for stage in self._stages:
+        for stage in filter(None, (self._cue, self._head)):
             chunks = [done for chunk in chunks for done in stage.push(chunk)]
             chunks += stage.flush() if flush else []
-        return [self._finish(chunk) for chunk in chunks]
+        # Every segment gets a box, since another threshold may make it part of an event.
+        return [self._finish(chunk, chunk["valid"]) for chunk in chunks]
 
     def _start(self, segments: list[Segment]) -> tuple[Columns, dict[str, Array]] | None:
         if not segments:
@@ -123,18 +148,13 @@ class StreamScorer:
             "times": np.array([s.time_s for s in segments], float),
             "valid": np.array([s.values is not None for s in segments]),
         }
-        return known | ({"pictures": thumbnails(segments)} if self.snapshots else {}), encoded
+        return known, encoded
 
-    def _finish(self, chunk: Columns) -> SegmentScores:
-        scores = expit(chunk["branches"].mean(axis=1, dtype=float)) * chunk["valid"]
-        alarm, pictures = scores >= self._model.threshold, chunk.pop("pictures", np.zeros(0))
+    def _finish(self, chunk: Columns, boxed: Bool[np.ndarray, " n"]) -> SegmentScores:
         chunk.pop("embedded", None)
-        chunk["boxes"] = np.full((len(scores), 4), np.nan, np.float32)
-        for i in np.flatnonzero(alarm & self._model.detector.spec.has_heat_map):
+        chunk["boxes"] = np.zeros((len(chunk["valid"]), 4), np.float32)
+        for i in np.flatnonzero(boxed & self._finds_boxes):
             chunk["boxes"][i] = box_around(chunk["heat_maps"][i], chunk["peaks"][i])
-        if self.snapshots:
-            strengths = np.where(alarm, chunk["evidence"].max(axis=1), np.nan)
-            self.snapshots.push(chunk["times"], strengths, pictures, chunk["heat_maps"])
         if not self._keeps_heat:
             chunk["heat_maps"] = chunk["heat_maps"][:, :0, :0].copy()
         return SegmentScores(**chunk)
@@ -142,7 +162,7 @@ class StreamScorer:
 
 def score_segments(model: Model, segments: Iterable[Segment]) -> SegmentScores:
     """The scores of a whole video's valid segments. There must be at least one segment."""
-    scorer = StreamScorer(model)
+    scorer = StreamScorer(model, boxes=False)
     parts = [part for segment in segments for part in scorer.push(segment)]
     return SegmentScores.of_valid(parts + scorer.flush())
 

@@ -39,7 +39,7 @@ class Threshold(NamedTuple):
     value: float
     method: dict[str, Any]
     """What it is based on, to store with it."""
-    held_out: HeldOutScores
+    held_out: HeldOutScores | None
     caution: str = ""
 
 

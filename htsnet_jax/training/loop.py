@@ -1,23 +1,19 @@
 """Runs a phase's steps. Between log lines it reports progress, saves, and handles signals."""
 
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
 import numpy as np
 
-from htsnet_jax.console import console, log, progress_bar
+from htsnet_jax.console import log, progress_bar
 from htsnet_jax.errors import UserError
 from htsnet_jax.model.detector import Variables
+from htsnet_jax.system import handling_signals
 from htsnet_jax.training import hosts
 from htsnet_jax.training.phase import Phase
 from htsnet_jax.training.state import State
-
-_PLAIN_LINE_EVERY_S = 20
 
 
 class Recorder(Protocol):
@@ -39,12 +35,13 @@ def run_steps(
     """Advances to the phase's end and saves. On SIGINT or SIGTERM it saves and exits."""
     machine, schedule = phase.setup.config.machine, phase.schedule
     done, stop, received = int(state.step), schedule.stop, 0
+    signals: list[int] = []
     with (
         phase.start(state) as advance,
-        _deferred_signals() as signals,
+        handling_signals(lambda number, _: signals.append(number)),
         progress_bar(f"Training ({phase.title})", schedule.steps, done - schedule.start) as update,
     ):
-        saved = printed = time.monotonic()
+        saved = time.monotonic()
         while done < stop and not received:
             began, line = time.monotonic(), min(stop, done + machine.log_every)
             history, counts = [], []
@@ -67,9 +64,6 @@ def run_steps(
                 validate(done, variables)
             note = f"loss {sum(means.values()):.3f}, {rate:.1f} steps/s"
             update(completed=done - schedule.start, note=note)
-            if not console.is_terminal and now - printed > _PLAIN_LINE_EVERY_S:
-                log.info(f"Step {done} ({phase.title}): {note}, {(stop - done) / rate:.0f} s left.")
-                printed = now
             received, due = hosts.agree(
                 max(signals, default=0), now - saved >= machine.save_every_s
             )
@@ -91,18 +85,3 @@ def _require_finite(values: Any, step: int, recorder: Recorder) -> None:
             f"The loss is not finite by step {step}; the run keeps its state from {kept}. "
             "Train a new run with a lower --training.learning_rate."
         )
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collects SIGINT and SIGTERM in a list, in place of handling them."""
-    received: list[int] = []
-    # Python lets only the main thread handle signals.
-    main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
-    before = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -1,5 +1,7 @@
 """Repairs impossible timestamps, and finds the gaps in a recording."""
 
+import statistics
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ _MIN_STEP_S = 1 / 400
 _BURST_STEP_S = 1 / 70
 """Frames closer than this are a burst, if the video's mean rate is under a third of theirs."""
 _JUMP_BACK_S = 0.5
+_FIRST_STEP_S, _RECENT_STEPS = 0.04, 15
 _MIN_GAP_S = 2.0
 MAX_SLOW_STEP_S = 20.0
 """Even a slow camera gives a new picture this often."""
@@ -60,6 +63,33 @@ def spread(stamps: Float[np.ndarray, " frames"]) -> Repair | None:
             steps[pause] -= taken
             owed -= taken
     return Repair(np.append(0, np.cumsum(steps)), ranges + 1)
+
+
+class LiveClock:
+    """Repairs a stream's timestamps as they arrive, without knowing the later ones."""
+
+    def __init__(self) -> None:
+        self._stamp: float | None = None
+        self._time, self._owed = 0.0, 0.0
+        self._steps: deque[float] = deque([_FIRST_STEP_S], maxlen=_RECENT_STEPS)
+
+    def push(self, stamp: float | None) -> float:
+        """The frame's time in seconds from the first."""
+        last, self._stamp = self._stamp, stamp
+        if last is None and not self._time and stamp is not None:
+            return 0.0
+        step = -np.inf if stamp is None or last is None else stamp - last
+        usual = statistics.median_low(self._steps)
+        if step < np.clip(usual / 3, _MIN_STEP_S, _BURST_STEP_S):
+            # A burst takes its time from the next pause. A jump back has none to take.
+            self._owed += usual - step if step > -_JUMP_BACK_S else 0
+            step = usual
+        else:
+            taken = min(self._owed, max(0.0, step - usual))
+            step, self._owed = step - taken, self._owed - taken
+            self._steps.append(step)
+        self._time += step
+        return self._time
 
 
 def is_pause(step_s: np.ndarray | float, before_s: np.ndarray | float) -> Bool[np.ndarray, "*n"]:

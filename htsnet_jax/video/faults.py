@@ -47,6 +47,9 @@ class Fault:
     start_s: float
     end_s: float
     kind: str
+    start_time: str = ""
+    end_time: str = ""
+    """The clock times in ISO 8601, where they are known."""
 
     @property
     def frames(self) -> int:
@@ -94,6 +97,18 @@ class PictureCheck:
     def in_darkness(self) -> bool:
         return self._dark_since is not None
 
+    @property
+    def dark_so_far(self) -> list[Period]:
+        """With the darkness that has not ended yet."""
+        since = self._dark_since
+        lasting = since is not None and self._recent[-1][0] - since >= _MIN_DARK_S
+        return self.dark + [(since or 0.0, self._recent[-1][0])] if lasting else self.dark
+
+    @property
+    def still_since(self) -> float | None:
+        """When the picture stopped, if that may yet turn out to be a freeze."""
+        return self._freeze[0] if self._freeze else None
+
     def flush(self) -> None:
         self._end_dark()
         if self._freeze:
@@ -116,9 +131,7 @@ class PictureCheck:
         return before if noisy or covered > _MIN_MOVER else []
 
     def _end_dark(self) -> None:
-        if self._dark_since is not None and self._recent[-1][0] - self._dark_since >= _MIN_DARK_S:
-            self.dark.append((self._dark_since, self._recent[-1][0]))
-        self._dark_since = None
+        self.dark, self._dark_since = self.dark_so_far, None
 
     def _end_freeze(self, confirmed: bool) -> None:
         if self._freeze and confirmed and self._recent[-1][0] - self._freeze[0] >= _MIN_FROZEN_S:

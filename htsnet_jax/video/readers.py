@@ -1,7 +1,7 @@
 """Reads any source as the segments that a model takes, and maps those back to its frames."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,6 +11,7 @@ from htsnet_jax.console import log
 from htsnet_jax.ranges import true_ranges
 from htsnet_jax.video.camera import CameraCheck, Signatures, check_scale
 from htsnet_jax.video.clock import unbroken_ranges
+from htsnet_jax.video.decode.frame import Frame
 from htsnet_jax.video.faults import DARK, FROZEN, NOT_EXAMINED, Fault, faults_of, frames_in
 from htsnet_jax.video.features import read_features, row_edges
 from htsnet_jax.video.input_spec import InputSpec
@@ -21,12 +22,17 @@ from htsnet_jax.video.working_frames import crop_box
 
 
 class VideoReader:
-    """Iterates once over a video's segments. Its properties are known afterwards."""
+    """Iterates once over a video's segments. Its properties cover what has been read."""
 
     def __init__(
-        self, source: Source, spec: InputSpec, footage: Footage, backgrounds: Signatures | None
+        self,
+        source: Source,
+        spec: InputSpec,
+        footage: Footage,
+        backgrounds: Signatures | None,
+        frames: Iterable[Frame] | None = None,
     ) -> None:
-        self._sampler = FrameSampler(source, footage, spec.size, spec.colour)
+        self._sampler = FrameSampler(source, footage, spec.size, spec.colour, frames)
         self._camera = None if backgrounds is None else CameraCheck(source.path, backgrounds)
         self._examined: list[float] = []
         """The times of the segments in which motion could be measured."""
@@ -62,14 +68,30 @@ class VideoReader:
         """The share of the video that has been read."""
         return self._sampler.progress
 
-    @cached_property
+    @property
+    def has_picture(self) -> bool:
+        return bool(self._sampler.readable.any())
+
+    @property
+    def forgotten(self) -> int:
+        """The number of frames before those in `times`."""
+        return self._sampler.forgotten
+
+    def forget(self, before_s: float, at_least_s: float) -> None:
+        """Drops what is known about earlier frames, but keeps a possible freeze if it may."""
+        since = self._sampler.check.still_since
+        before_s = max(at_least_s, before_s if since is None else min(before_s, since))
+        self._sampler.forget(before_s)
+        del self._examined[: bisect_left(self._examined, before_s - self._reach)]
+
+    @property
     def unbroken(self) -> Int[np.ndarray, "ranges 2"]:
         """The ranges of frames in which events can lie: between gaps, and away from darkness."""
-        reach, periods = self._reach, self._sampler.check.dark
+        reach, periods = self._reach, self._sampler.check.dark_so_far
         lit = ~frames_in(self.times, ((start - reach, end + reach) for start, end in periods))
         return np.concatenate([a + true_ranges(lit[a:b]) for a, b in self._between_gaps])
 
-    @cached_property
+    @property
     def _between_gaps(self) -> Int[np.ndarray, "ranges 2"]:
         return unbroken_ranges(self.times, self._sampler.readable)
 
@@ -84,7 +106,9 @@ class VideoReader:
         sampler, times = self._sampler, self.times
         footage, check, reach = sampler.footage, sampler.check, self._reach
         examined = frames_in(times, ((time - reach, time + reach) for time in self._examined))
-        dark, frozen = (frames_in(times, p, footage.gap_s / 2) for p in (check.dark, check.frozen))
+        dark, frozen = (
+            frames_in(times, p, footage.gap_s / 2) for p in (check.dark_so_far, check.frozen)
+        )
         stalled = frames_in(times, sampler.stalls)
         # A freeze or a blackout is a stall too, which may reach a little further.
         explained = frozen | dark

@@ -6,7 +6,8 @@ whatever the camera's rate. In a pause of the recording, a sample is invalid, an
 that includes it.
 """
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,7 +19,7 @@ from htsnet_jax.console import log
 from htsnet_jax.ranges import true_ranges
 from htsnet_jax.video.clock import is_pause
 from htsnet_jax.video.decode import read_frames
-from htsnet_jax.video.decode.frame import Frame, LazyPicture
+from htsnet_jax.video.decode.frame import Frame
 from htsnet_jax.video.faults import Period, PictureCheck
 from htsnet_jax.video.repeats import Picked, without_repeats
 from htsnet_jax.video.sources import Source
@@ -44,7 +45,6 @@ class SampledFrame:
     time_s: float
     pixels: UInt8[np.ndarray, "height width *colour"] | None
     """None if the sample is invalid."""
-    original: LazyPicture | None = None
     jump: bool = False
     """True if the motion since the last sample is unknown: a picture is late, or dark."""
 
@@ -56,7 +56,18 @@ class SampledFrame:
 class FrameSampler:
     """Iterates once over a video's sampled frames. Afterwards it knows about every frame."""
 
-    def __init__(self, source: Source, footage: Footage, size: Size, colour: bool = False) -> None:
+    def __init__(
+        self,
+        source: Source,
+        footage: Footage,
+        size: Size,
+        colour: bool = False,
+        frames: Iterable[Frame] | None = None,
+    ) -> None:
+        """A live stream gives its own `frames`."""
+        self._frames = frames
+        self.forgotten = 0
+        """The number of frames before those in `times`."""
         self.source, self.footage, self.size, self.colour = source, footage, size, colour
         self.input_size: Size = size
         self.progress = 0.0
@@ -64,6 +75,7 @@ class FrameSampler:
         self.stalls: list[Period] = []
         self._times: list[float] = []
         self._broken: dict[int, str] = {}
+        self._last_broken = 0
         self._stabiliser = Stabiliser() if footage.stabilise and not colour else None
         self._ignored = ignored_pixels(footage, size)
         watched = np.flatnonzero(~self._ignored | self._ignored.all())
@@ -76,7 +88,15 @@ class FrameSampler:
 
     @property
     def readable(self) -> Bool[np.ndarray, " frames"]:
-        return ~np.isin(np.arange(len(self._times)), list(self._broken))
+        return ~np.isin(self.forgotten + np.arange(len(self._times)), list(self._broken))
+
+    def forget(self, before_s: float) -> None:
+        """Drops what is known about the earlier frames, so that a stream's memory stays flat."""
+        count = bisect_left(self._times, before_s)
+        self._times, self.forgotten = self._times[count:], self.forgotten + count
+        self._broken = {n: fault for n, fault in self._broken.items() if n >= self.forgotten}
+        for periods in (self.stalls, self.check.dark, self.check.frozen):
+            periods[:] = [period for period in periods if period[1] >= before_s]
 
     def __iter__(self) -> Iterator[SampledFrame]:
         gap, fades = self.footage.gap_s, self.footage.interpolate
@@ -88,7 +108,7 @@ class FrameSampler:
         for frame, stalled_since in pictures:
             before = before or frame
             step = frame.time_s - before.time_s
-            linked = 0 < step <= longest and (fades or len(self._broken) == broken)
+            linked = 0 < step <= longest and (fades or self._last_broken == broken)
             slow = fades and step > longest and not is_pause(step, last_step)
             if stalled := stalled_since is not None:
                 self.stalls.append((stalled_since or 0.0, frame.time_s))
@@ -101,23 +121,23 @@ class FrameSampler:
                     pixels = self._fade(before, frame, (time_s - before.time_s) / step)
                 elif linked or slow or off <= _NEAR:
                     pixels = self._working(nearest)
-                original = None if pixels is None else nearest.picture
                 dark = fades and self.check.in_darkness
-                yield SampledFrame(time_s, pixels, original, jump or slow or stalled or dark)
+                yield SampledFrame(time_s, pixels, jump or slow or stalled or dark)
                 index, jump = index + 1, dark
             jump |= stalled and (index - 1) * gap < frame.time_s - 1e-6
-            before, broken, last_step = frame, len(self._broken), step or last_step
+            before, broken, last_step = frame, self._last_broken, step or last_step
         self.check.flush()
-        self._warn_of_broken_frames()
+        if not self._frames:
+            self._warn_of_broken_frames()
 
     def _readable_frames(self) -> Iterator[Frame]:
-        for number, frame in enumerate(read_frames(self.source)):
+        for number, frame in enumerate(self._frames or read_frames(self.source)):
             self._times.append(frame.time_s)
             self.progress = frame.progress
             if frame.picture:
                 yield frame
             else:
-                self._broken[number] = frame.fault
+                self._broken[number], self._last_broken = frame.fault, number + 1
 
     def _fade(self, first: Frame, second: Frame, share: float) -> np.ndarray:
         start, end = self._working(first).astype(np.float32), self._working(second)

@@ -10,7 +10,6 @@ from jaxtyping import Shaped
 
 from htsnet_jax.config import Footage
 from htsnet_jax.errors import UserError
-from htsnet_jax.video.decode.frame import LazyPicture
 from htsnet_jax.video.resample import SampledFrame
 from htsnet_jax.video.sources import Source
 
@@ -21,8 +20,6 @@ class Segment:
     """The time of its middle frame."""
     values: Shaped[np.ndarray, "frames ..."] | None
     """None if the segment is invalid, because it spans a gap or a broken frame."""
-    original: LazyPicture | None = None
-    """Its middle frame, as it is in the video."""
     shows_motion: bool = True
     """False if its motion is unknown. All its frames are then the middle one."""
 
@@ -45,8 +42,8 @@ def _segment(samples: list[SampledFrame]) -> Segment:
     middle, valid = samples[len(samples) // 2], len(pixels) == len(samples)
     if valid and any(sample.jump for sample in samples[1:]):
         still = np.stack([pixels[len(pixels) // 2]] * len(pixels))
-        return Segment(middle.time_s, still, middle.original, shows_motion=False)
-    return Segment(middle.time_s, np.stack(pixels) if valid else None, middle.original)
+        return Segment(middle.time_s, still, shows_motion=False)
+    return Segment(middle.time_s, np.stack(pixels) if valid else None)
 
 
 def no_valid_segment(source: Source, footage: Footage) -> UserError:

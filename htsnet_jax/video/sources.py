@@ -3,8 +3,7 @@
 import codecs
 import math
 import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_files, hash_json
 from htsnet_jax.video.frame_names import numbered_frames
+from htsnet_jax.video.recorder.names import clean_name, distinct_names
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg"),
@@ -23,8 +23,23 @@ VIDEO_SUFFIXES = {
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"}
 FEATURE_SUFFIXES = {".npy", ".txt"}
 NORMAL = "normal"
+RESULTS_RECORD = "provenance.json"
+"""It marks a folder of results, whose clips are not footage."""
 _CROP = re.compile(r"(?P<name>.+)(?:__|(?<=_i3d)_)(?P<crop>[0-9]{1,2})")
-_SIDECARS = {".csv", ".json", ".yaml", ".md", ".html", ".xml", ".srt", ".log", ".m", ".m~", ".mat"}
+_SIDECARS = {
+    ".csv",
+    ".json",
+    ".yaml",
+    ".md",
+    ".html",
+    ".xml",
+    ".srt",
+    ".log",
+    ".m",
+    ".m~",
+    ".mat",
+    ".idx",
+}
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 
 
@@ -86,11 +101,6 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
-def clean_name(name: str) -> str:
-    """Normalises a name's Unicode form, since macOS and label files store accents differently."""
-    return unicodedata.normalize("NFC", name.encode(errors="replace").decode()).strip()
-
-
 def entries(folder: Path) -> list[Path]:
     """A folder's contents in natural order, without what file managers leave behind."""
     kept = (p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in _CLUTTER)
@@ -98,7 +108,7 @@ def entries(folder: Path) -> list[Path]:
 
 
 def is_video_file(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()
+    return path.suffix.lower() in VIDEO_SUFFIXES and not (path.is_dir() or path.is_fifo())
 
 
 def is_frame_folder(path: Path) -> bool:
@@ -120,14 +130,15 @@ def source_at(path: Path, category: str | None = None, fps: float | None = None)
 
 def sources_in(folder: Path, category: str | None, fps: float | None) -> list[Source]:
     """The videos that are directly in a folder."""
-    paths = [path for path in entries(folder) if is_video_file(path) or is_frame_folder(path)]
+    inside = entries(folder)
+    paths = [path for path in inside if is_video_file(path) or is_frame_folder(path)]
     known = VIDEO_SUFFIXES | IMAGE_SUFFIXES | FEATURE_SUFFIXES | _SIDECARS
-    if odd := [p.name for p in entries(folder) if p.is_file() and p.suffix.lower() not in known]:
+    if odd := [p.name for p in inside if p.is_file() and p.suffix.lower() not in known]:
         log.warning(
             f"{folder}: {len(odd)} files, such as {odd[0]}, are skipped because of their "
             "extension. If one is a video, name it directly or rename it to .mp4."
         )
-    features = [path for path in entries(folder) if _is_feature_file(path)]
+    features = [path for path in inside if _is_feature_file(path)]
     if paths:  # Beside videos, a text file is a note or a list, whatever it begins with.
         features = [path for path in features if path.suffix.lower() != ".txt"]
     return [source_at(path, category, fps) for path in paths] + _join_crops(features, category, fps)
@@ -173,29 +184,41 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def sources_below(folder: Path, fps: float | None, depth: float = math.inf) -> list[Source]:
-    """The videos in a folder and in the folders below it, without UCSD's masks."""
+    """The videos in a folder and in the folders below it, without UCSD's masks or our results."""
     here = sources_in(folder, None, fps)
     masks = {f"{source.name}_gt" for source in here}
-    inner = subfolders(folder) if depth else []
+    inner = [p for p in subfolders(folder) if not (p / RESULTS_RECORD).exists()] if depth else []
     deeper = [source for path in inner for source in sources_below(path, fps, depth - 1)]
     return [source for source in here if source.name not in masks] + deeper
 
 
 def find_inputs(paths: Iterable[Path], fps: float | None) -> list[Source]:
     """Video files, frame folders, and all of these under any other folder."""
-    sources = []
+    found: dict[Path, tuple[Source, Path]] = {}
     for path in paths:
+        if path.is_fifo() or path.is_char_device() or str(path) == "-":
+            raise UserError(f"{path} is a stream. `htsnet watch` scores those.")
         if not path.exists():
             raise UserError(f"{path} does not exist.")
+        root = path.parent
         if _is_feature_file(path) and _CROP.fullmatch(path.stem):
-            sources += [s for s in sources_in(path.parent, None, fps) if path in s.crops]
+            sources = [s for s in sources_in(path.parent, None, fps) if path in s.crops]
         elif not path.is_dir() or is_frame_folder(path):
-            sources.append(source_at(path, None, fps))
-        elif found := sources_below(path, fps):
-            sources += found
+            sources = [source_at(path, None, fps)]
         else:
+            sources, root = sources_below(path, fps), path
+        if not sources:
             raise UserError(f"{path} holds no video file and no folder of frames.")
-    return require_distinct_names(list({s.path.resolve(): s for s in sources}.values()))
+        found |= {source.path.resolve(): (source, root) for source in sources}
+    return named_by_paths(list(found.values()))
+
+
+def named_by_paths(found: Sequence[tuple[Source, Path]]) -> list[Source]:
+    """Gives each video, which was found under a folder, a name that no other has."""
+    depths = [max(0, len(source.path.parts) - len(root.parts) - 1) for source, root in found]
+    names = distinct_names([(s.path, s.name, n) for (s, _), n in zip(found, depths, strict=True)])
+    named = [replace(source, name=name) for (source, _), name in zip(found, names, strict=True)]
+    return require_distinct_names(named)
 
 
 def digest_of(sources: Iterable[Source]) -> str:
@@ -209,6 +232,6 @@ def require_distinct_names(sources: list[Source]) -> list[Source]:
         if (twin := seen.setdefault(source.name.casefold(), source)) is not source:
             raise UserError(
                 f"{twin.path} and {source.path} are both called {source.name!r}, "
-                "so their results could not be told apart. Rename one."
+                "so their results could not be told apart. Use just one of them."
             )
     return sources

@@ -11,11 +11,11 @@ from htsnet_jax.console import log
 from htsnet_jax.datasets.names import video_name
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
+from htsnet_jax.video.recorder.names import clean_name
 from htsnet_jax.video.sources import (
     FEATURE_SUFFIXES,
     VIDEO_SUFFIXES,
     Source,
-    clean_name,
     natural_key,
 )
 
@@ -167,8 +167,11 @@ class Labels:
 
 
 def readings(written: str) -> list[str]:
-    """A name as it stands, then without its folders, then without its extension."""
+    """A name as it stands, then without its extension, then with fewer and fewer folders."""
     name = clean_name(written).casefold()
-    bare = name.replace("\\", "/").rstrip("/").rpartition("/")[2]
-    stem, dot, suffix = bare.rpartition(".")
-    return [name, bare, *([stem] if dot + suffix in VIDEO_SUFFIXES | FEATURE_SUFFIXES else [])]
+    parts = name.replace("\\", "/").rstrip("/").split("/")
+    found = [name]
+    for path in ("/".join(parts[i:]) for i in range(len(parts))):
+        stem, dot, suffix = path.rpartition(".")
+        found += [path, *[stem] * (dot + suffix in VIDEO_SUFFIXES | FEATURE_SUFFIXES)]
+    return found

@@ -9,6 +9,7 @@ from htsnet_jax import config
 from htsnet_jax.config import CELL
 from htsnet_jax.model.crops import CROPS, VIEWS, crop_layout
 from htsnet_jax.model.encoding import Encoder, Encoding, Positions, positions_of
+from htsnet_jax.model.motion.exceptions import EXCEPTION_LAYER, Exceptions, lowered
 from htsnet_jax.model.motion.flow import motion_features
 
 PIXEL_LAYER = "looks"
@@ -48,6 +49,12 @@ class MotionEncoder(Encoder):
         features = nn.relu(nn.Dense(channels, dtype=dtype, name="Dense_2")(x))
         low = nn.initializers.constant(_INITIAL_LOGIT)
         heat = nn.Dense(1, bias_init=low, name="Dense_3")(features)[..., 0]
+        coordinates = jnp.broadcast_to(embedding[..., -2:], (*heat.shape, 2))
+        described = jnp.concatenate([trunk, features, coordinates], -1, jnp.float32)
+        if not self.is_initializing():
+            self.sow("cells", "before_exceptions", (heat, described))
+        if self.kept_exceptions:
+            heat = lowered(heat, Exceptions(name=EXCEPTION_LAYER)(described))
 
         cells = heat.reshape(count, -1)
         top, where = jax.lax.top_k(cells, min(self.settings.top_cells, cells.shape[1]))
@@ -90,6 +97,10 @@ class MotionEncoder(Encoder):
         learned = jnp.einsum("nia,abc,njb->nijc", rows, table, columns)
         grid = jnp.broadcast_arrays(positions.rows[:, :, None], positions.columns[:, None, :])
         return jnp.concatenate([learned, 4 * jnp.stack(grid, axis=-1) - 2], axis=-1)
+
+    @property
+    def kept_exceptions(self) -> int:
+        return self.settings.exceptions
 
     @property
     def crop_count(self) -> int:

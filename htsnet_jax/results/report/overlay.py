@@ -1,13 +1,13 @@
 """Writes a copy of a video with its heat map and a score bar, as H.264 that a browser plays."""
 
-from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from htsnet_jax.console import progress_bar
-from htsnet_jax.results.report.pictures import Painter
+from htsnet_jax.results.report.h264 import h264_writer
+from htsnet_jax.results.report.painter import Painter
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.video.decode import read_frames, shown_size
 from htsnet_jax.video.decode.frame import Picture
@@ -15,45 +15,29 @@ from htsnet_jax.video.sources import Source
 
 _WIDTHS = (480, 1280)
 _BAR = 28
-_LONGEST_FRAME_S = 10.0
-"""A gap in the recording is shortened to this."""
-_CLOCK = Fraction(1, 90_000)
 
 
 def write_overlay(
     painter: Painter, source: Source, video: FrameScores, threshold: float, path: Path
 ) -> None:
     """Writes every frame of the input at its own time. A broken frame repeats the one before."""
-    import av
-
     assert video.centres is not None and video.heat_maps is not None
     segments = np.arange(len(video.centres))
     nearest = np.rint(np.interp(video.times, video.times[video.centres], segments)).astype(int)
     rows, columns = shown_size(source)
     width = int(np.clip(columns, *_WIDTHS)) // 2 * 2
     size = width, max(2, round(width * rows / columns / 2) * 2)
-    rate = max(1, round(len(video.times) / video.seconds)) if video.seconds else 1
-    times = np.cumsum(np.diff(video.times, prepend=0).clip(max=_LONGEST_FRAME_S))
     picture: Picture = np.zeros((rows, columns, 3), np.uint8)
 
     with (
-        av.open(str(path), "w", options={"movflags": "+faststart"}) as file,
+        h264_writer(path, 23) as write,
         progress_bar(f"Drawing {source.name}", len(video.times)) as update,
     ):
-        stream = file.add_stream("libx264", rate, {"preset": "veryfast", "crf": "23"})
-        codec = stream.codec_context
-        codec.width, codec.height, codec.pix_fmt = size[0], size[1] + _BAR, "yuv420p"
-        codec.time_base, stamp = _CLOCK, -1
         for i, frame in enumerate(read_frames(source, quiet=True)):
             picture = frame.picture.pixels(True) if frame.picture else picture
             image = painter.paint(Image.fromarray(picture), video.heat_maps[nearest[i]], size)
-            drawn = np.asarray(_with_bar(image, float(video.scores[i]), threshold))
-            out = av.VideoFrame.from_ndarray(drawn, "rgb24")
-            stamp = max(stamp + 1, round(times[i] / _CLOCK))
-            out.pts, out.time_base = stamp, _CLOCK
-            file.mux(stream.encode(out))
+            write(np.asarray(_with_bar(image, float(video.scores[i]), threshold)), frame.time_s)
             update(advance=1)
-        file.mux(stream.encode())
 
 
 def _with_bar(image: Image.Image, score: float, threshold: float) -> Image.Image:

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
@@ -15,6 +16,7 @@ from htsnet_jax.training.data.variety import farthest_points
 from htsnet_jax.video.segments import in_batches
 
 _MAX_CANDIDATES = 4096
+_MAX_ADDED, _MAX_MEMORY = 128, 1024
 _TRAINING_STILLS = 1024
 """Half of them are the most varied, and half are drawn at random."""
 _NEAR_SHARE, _NEAR_LIMITS_S = 1 / 24, (8, 3600)
@@ -40,6 +42,28 @@ def hidden_near(times: Any, start: Any, stop: Any, near_s: Any) -> Any:
 
 def choose_stills(data: TrainingSet, cue: AppearanceCue, seed: int) -> NormalStills:
     """The memory takes the most varied stills, so it keeps rare states, also held-out ones."""
+    stills, points, clock, trains = _candidates(data, cue)
+    usable = np.flatnonzero(trains)
+    kept = farthest_points(points, cue.settings.memory)
+    varied = usable[farthest_points(points[usable], _TRAINING_STILLS // 2)]
+    drawn = np.concatenate([varied, np.random.default_rng(seed).choice(usable, len(varied))])
+    return NormalStills({"stills": stills[kept], "times": clock[kept]}, stills[drawn], clock[drawn])
+
+
+def extended_memory(memory: Memory, data: TrainingSet, cue: AppearanceCue) -> Memory:
+    """The memory, with the stills of more footage that are least like those in it."""
+    stills, points, clock, _ = _candidates(data, cue)
+    known = np.asarray(describe(standardise(jnp.asarray(memory["stills"]))))
+    count = min(len(known) + int(np.clip(len(stills) // 4, 1, _MAX_ADDED)), _MAX_MEMORY)
+    # A full memory keeps the most varied of all.
+    given = len(known) if count < _MAX_MEMORY else 1
+    kept = farthest_points(np.concatenate([known, points]), max(count, len(known)), given)
+    columns = {"stills": stills, "times": clock, "hidden": np.zeros_like(clock)}
+    return memory | {k: np.concatenate([memory[k], new])[kept] for k, new in columns.items()}
+
+
+def _candidates(data: TrainingSet, cue: AppearanceCue) -> tuple[np.ndarray, ...]:
+    """Stills from all over the footage, their descriptors and times, and which are not held out."""
     parts = [(part, held) for held in (False, True) for part in data.normal_parts(held)]
     total = sum(len(part.video.segment_starts(part.start, part.stop)) for part, _ in parts)
     every, frames, times, trains = -(-total // _MAX_CANDIDATES), [], [], []
@@ -51,12 +75,7 @@ def choose_stills(data: TrainingSet, cue: AppearanceCue, seed: int) -> NormalSti
     pixels = (np.concatenate([video.read(i, i + 1) for i in own]) for video, own in frames)
     batches = [_stills(cue.stills, batch) for batch in in_batches(pixels, scoring_batch_size())]
     stills, points = (np.concatenate(column)[: len(times)] for column in zip(*batches, strict=True))
-
-    clock, usable = np.array(times, np.float32), np.flatnonzero(trains)
-    kept = farthest_points(points, cue.settings.memory)
-    varied = usable[farthest_points(points[usable], _TRAINING_STILLS // 2)]
-    drawn = np.concatenate([varied, np.random.default_rng(seed).choice(usable, len(varied))])
-    return NormalStills({"stills": stills[kept], "times": clock[kept]}, stills[drawn], clock[drawn])
+    return stills, points, np.array(times, np.float32), np.array(trains)
 
 
 def _still_samples(part: Part, maker: StillMaker, every: int) -> list[tuple[int, np.ndarray]]:

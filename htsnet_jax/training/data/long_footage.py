@@ -6,7 +6,7 @@ video, with an invalid sample between the excerpts. Held-out stretches are sampl
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, BinaryIO
@@ -115,8 +115,7 @@ def _excerpts(
     sources: Sequence[Source], config: Config, size: Size
 ) -> Iterator[list[SampledFrame]]:
     for source in sources:
-        # Without their originals, which may be large.
-        samples = (replace(s, original=None) for s in FrameSampler(source, config.footage, size))
+        samples = iter(FrameSampler(source, config.footage, size))
         while excerpt := list(islice(samples, BACKGROUND_SAMPLES)):
             yield excerpt
 

@@ -165,13 +165,26 @@ def prepare(
             "The normal videos are too short, slow or broken to set a threshold. Give more. For "
             "under 2 frames a second, set --footage.gap_s to half the seconds between frames."
         )
-    return replace(
-        data,
-        blobs=blobs.index_blobs(_blobs_in(buffer, normal), spec.size, config)
-        if synthetic
-        else None,
-        segments=index_segments(buffer, usable) if weak else None,
-    )
+    data = replace(data, segments=index_segments(buffer, usable) if weak else None)
+    return with_blobs(data, config) if synthetic else data
+
+
+def prepare_more(sources: Sequence[Source], config: Config, spec: InputSpec) -> TrainingSet:
+    """Caches further normal footage for a trained run. None of it is held out."""
+    videos = open_entries(_entries(sources, config, spec, None), config.machine)
+    period, held_out = config.footage.gap_s, [np.zeros_like(video.valid) for video in videos]
+    seconds = sum(int(video.valid.sum()) for video in videos) * period
+    data = TrainingSet(spec, FrameBuffer(videos), held_out, None, None, seconds, period)
+    if not any(data.normal_parts(held_out=False)):
+        raise UserError("The videos are too short, slow, dark or broken to learn from.")
+    return data
+
+
+def with_blobs(data: TrainingSet, config: Config) -> TrainingSet:
+    pairs = zip(data.videos, data.held_out, strict=True)
+    normal = [video.valid & ~flags & (not video.source.anomalous) for video, flags in pairs]
+    found = _blobs_in(data.buffer, normal)
+    return replace(data, blobs=blobs.index_blobs(found, data.spec.size, config))
 
 
 def _unreadable(sources: Sequence[Source]) -> list[str]:

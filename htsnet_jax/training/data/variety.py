@@ -4,14 +4,19 @@ import numpy as np
 from jaxtyping import Float, Int
 
 
-def farthest_points(points: Float[np.ndarray, "n d"], count: int) -> Int[np.ndarray, " count"]:
-    """Picks, again and again, the point farthest from all picked so far. It repeats if it must."""
+def farthest_points(
+    points: Float[np.ndarray, "n d"], count: int, given: int = 1
+) -> Int[np.ndarray, " count"]:
+    """Picks, again and again, the point farthest from all picked so far. It repeats if it must.
+
+    It starts with the first `given` points.
+    """
     norms, nearest, picked = (points**2).sum(axis=1), np.full(len(points), np.inf), [0]
     while len(picked) < min(count, len(points)):
         last = picked[-1]
         nearest = np.minimum(nearest, norms + norms[last] - 2 * points @ points[last])
         nearest[last] = -np.inf
-        picked.append(int(nearest.argmax()))
+        picked.append(len(picked) if len(picked) < given else int(nearest.argmax()))
     return np.resize(picked, count)
 
 

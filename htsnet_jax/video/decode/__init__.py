@@ -1,6 +1,7 @@
 """Decodes video files, frame folders and arrays into streams of timed frames."""
 
 from collections.abc import Iterator
+from itertools import dropwhile
 
 from PIL import Image
 
@@ -11,14 +12,20 @@ from htsnet_jax.video.decode import containers
 from htsnet_jax.video.decode.files import file_frames
 from htsnet_jax.video.decode.folders import folder_frames, folder_length, folder_seconds
 from htsnet_jax.video.decode.frame import Frame, ImagePicture, refuse_huge
+from htsnet_jax.video.recorder.names import without_extension
+from htsnet_jax.video.recorder.times import Recording, recording_at
 from htsnet_jax.video.sources import Source
 
 
-def read_frames(source: Source, quiet: bool = False) -> Iterator[Frame]:
+def read_frames(source: Source, quiet: bool = False, start_s: float = 0.0) -> Iterator[Frame]:
     """Every frame in order, broken ones too. `quiet` leaves out warnings about the clock."""
     if isinstance(source, ArraySource):
-        return _array_frames(source)
-    return folder_frames(source) if source.path.is_dir() else file_frames(source, quiet)
+        frames = _array_frames(source)
+    elif source.path.is_dir():
+        frames = folder_frames(source, start_s)
+    else:
+        frames = file_frames(source, quiet, start_s)
+    return dropwhile(lambda frame: frame.time_s < start_s, frames)
 
 
 def _array_frames(source: ArraySource) -> Iterator[Frame]:
@@ -33,6 +40,13 @@ def count_frames(source: Source) -> int:
     if isinstance(source, ArraySource):
         return len(source.array)
     return folder_length(source) if source.path.is_dir() else len(containers.scan(source).times)
+
+
+def recording_of(source: Source) -> Recording:
+    """When the video began, by its path or else by its container."""
+    header = containers.read_header(source)
+    path = without_extension(source.path, source.name)
+    return recording_at(path, None, header.seconds, header.created)
 
 
 def shown_size(source: Source) -> tuple[int, int]:

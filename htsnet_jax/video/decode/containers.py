@@ -4,9 +4,12 @@ Video files go through PyAV: imageio ignores rotation, misreports a variable fra
 returns frames that a truncated file does not hold.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -27,6 +30,7 @@ _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _SMALL_PACKET = 1024
 _NAMED_RANGES = 5
 _SAME_RATE = 0.05
+_UNSET_YEAR = 2000
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,44 @@ class Timeline:
     positions: Int[np.ndarray, " frames"] | None
     """Each packet's index in `times`. None if the timestamps do not tell."""
     warnings: list[str]
+    keys: Int[np.ndarray, " keys"]
+    """The numbers of the packets at which decoding can start."""
+
+
+class Header(NamedTuple):
+    seconds: float | None = None
+    created: datetime | None = None
+    cut_from: str = ""
+    """For a clip of ours, the digests of the videos that it was cut from."""
+
+
+CLIP_TAG = "htsnet clip of "
+
+
+def open_input(file: Any, options: dict[str, str], **more: Any) -> Any:
+    import av
+
+    # Before version 19, PyAV fails on a title that is not UTF-8 unless told otherwise.
+    tags: Any = {"metadata_errors": "replace"} if int(av.__version__[:2]) < 19 else {}
+    return av.open(file, "r", options=options, **tags, **more)
+
+
+def read_header(source: Source) -> Header:
+    """What a video file says of itself. Empty for other sources, and for a damaged file."""
+    if not source.has_timestamps:
+        return Header()
+    with suppress(UserError), open_container(source.path) as container:
+        tags, created = {k.lower(): v for k, v in container.metadata.items()}, None
+        with suppress(ValueError):
+            created = datetime.fromisoformat(tags.get("creation_time", ""))
+        comment = tags.get("comment", "")
+        return Header(
+            container.duration and container.duration / 1e6,
+            # A recorder that has no clock writes 1970 or 2000.
+            created if created and created.year > _UNSET_YEAR else None,
+            comment.removeprefix(CLIP_TAG) if comment.startswith(CLIP_TAG) else "",
+        )
+    return Header()
 
 
 def open_container(path: Path) -> Any:
@@ -45,10 +87,7 @@ def open_container(path: Path) -> Any:
 
     try:
         # A playlist under a video's name must not make FFmpeg fetch what it lists.
-        options = {"protocol_whitelist": "file"}
-        # Before version 19, PyAV fails on a title that is not UTF-8 unless told otherwise.
-        tags: Any = {"metadata_errors": "replace"} if int(av.__version__[:2]) < 19 else {}
-        container = av.open(str(path.resolve()), "r", options=options, **tags)
+        container = open_input(str(path.resolve()), {"protocol_whitelist": "file"})
     except av.FFmpegError as error:
         empty = path.exists() and not path.stat().st_size
         cause = "is empty" if empty else f"is truncated or not a video ({error.strerror})"
@@ -86,9 +125,15 @@ def _nal_headers(data: bytes) -> list[int]:
 
 def scan(source: Source) -> Timeline:
     """Refuses a file that is truncated, or whose clock is absent or beyond repair."""
+    stat = source.path.stat() if source.path.exists() else None
+    return _scan(source.path, source.fps, stat and (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+
+
+@lru_cache(maxsize=64)
+def _scan(path: Path, fps: float | None, _version: object) -> Timeline:
     import av
 
-    path, shown, decoded, end_s, cut = source.path, [], [], 0.0, False
+    shown, decoded, keys, end_s, cut = [], [], [], 0.0, False
     with open_container(path) as container:
         stream = container.streams.video[0]
         refuse_huge(path, stream.codec_context.height, stream.codec_context.width)
@@ -101,6 +146,7 @@ def scan(source: Source) -> Timeline:
                 stamp = packet.pts or packet.dts or 0
                 end_s = max(end_s, (stamp + (packet.duration or 0)) * units[index])
                 if index == stream.index and holds_picture(packet):
+                    keys.append(packet.is_keyframe)
                     shown.append(packet.pts)
                     decoded.append(packet.dts)
         except av.FFmpegError as error:
@@ -111,7 +157,7 @@ def scan(source: Source) -> Timeline:
                 "Copy or export it again."
             )
         stamps = np.array([shown, decoded], float) * units[stream.index]
-        return _timeline(source, container, *stamps)
+        return Timeline(*_clock(path, fps, container, *stamps), np.flatnonzero(keys))
 
 
 def _ends_early(path: Path, container: Any, count: int, end_s: float) -> bool:
@@ -135,20 +181,22 @@ def _stated_size(path: Path) -> int:
     return int.from_bytes(header.partition(_ASF_FILE_PROPERTIES)[2][24:32], "little")
 
 
-def _timeline(
-    source: Source, container: Any, shown: Float[np.ndarray, " n"], decoded: Float[np.ndarray, " n"]
-) -> Timeline:
-    codec, count, warnings = container.streams.video[0].codec_context, len(shown), []
+def _clock(
+    path: Path,
+    fps: float | None,
+    container: Any,
+    shown: Float[np.ndarray, " n"],
+    decoded: Float[np.ndarray, " n"],
+) -> tuple[Float[np.ndarray, " n"], Int[np.ndarray, " n"] | None, list[str]]:
+    """The times, positions and warnings of a Timeline."""
+    count, warnings = len(shown), []
     kind = container.format.name
-    raw = container.format.flags & _NO_TIMESTAMPS or kind in ("jpeg_pipe", "mpjpeg")
+    raw = lacks_timestamps(container)
     # AVI stores only the packets' order, so reordered frames are shown in their packets' slots.
     exact = not raw and kind != "avi" and not np.isnan(shown).any()
     stamps = shown if exact else decoded
     if raw or np.isnan(stamps).all():
-        rate = source.fps or (codec.name != "mjpeg" and codec.framerate)
-        if not rate:
-            raise UserError(f"{source.path} states no frame rate. Give it with --fps.")
-        stamps = np.arange(count) / float(rate)
+        stamps = np.arange(count) / (fps or stated_rate(container, path))
     else:
         stamps = _filled(stamps)
         offsets = clock.jumps_back(stamps if np.isnan(decoded).all() else _filled(decoded))
@@ -159,18 +207,18 @@ def _timeline(
     order = np.argsort(stamps, kind="stable")
     repair = clock.spread(stamps[order])
     positions = np.argsort(order) if exact and repair and not len(repair.crowded) else None
-    if source.fps:
-        times, warnings = np.arange(count) / source.fps, []
+    if fps:
+        times, warnings = np.arange(count) / fps, []
         if repair and not np.isclose(repair.times[-1], times[-1], _SAME_RATE):
             own = count / clock.recorded_seconds(repair.times)
             warnings = [
                 f"its clock gives {own:.3g} frames a second over {repair.times[-1]:,.0f} s. --fps "
                 "replaces that, and closes any gaps."
             ]
-        return Timeline(times, positions, warnings)
+        return times, positions, warnings
     if repair is None:
         raise UserError(
-            f"{source.path} has an impossible clock: its {count} frames lie within "
+            f"{path} has an impossible clock: its {count} frames lie within "
             f"{np.ptp(stamps):.3g} s. Give the true frame rate with --fps."
         )
     if len(repair.crowded):
@@ -183,7 +231,19 @@ def _timeline(
             f"the timestamps of frames {named}{more} are impossibly close, so those frames are "
             "spaced at the video's usual rate. If that is wrong, give --fps."
         )
-    return Timeline(repair.times, positions, warnings)
+    return repair.times, positions, warnings
+
+
+def lacks_timestamps(container: Any) -> bool:
+    raw = container.format.flags & _NO_TIMESTAMPS
+    return bool(raw) or container.format.name in ("jpeg_pipe", "mpjpeg")
+
+
+def stated_rate(container: Any, name: object) -> float:
+    codec = container.streams.video[0].codec_context
+    if codec.name == "mjpeg" or not codec.framerate:
+        raise UserError(f"{name} states no frame rate. Give it with --fps.")
+    return float(codec.framerate)
 
 
 def _filled(stamps: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:

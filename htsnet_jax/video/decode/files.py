@@ -14,10 +14,11 @@ from htsnet_jax.video.sources import Source
 
 _LUMA_FIRST = {"gray", "nv12", *(f"yuv{j}4{n}p" for j in ("", "j") for n in (20, 22, 44))}
 """Pixel formats whose first plane is the grey picture, in 8 bits."""
+_REORDERING_S = 0.5
 
 
 @dataclass(frozen=True)
-class _Decoded:
+class DecodedPicture:
     frame: Any
     stored_aspect: float
     matrix: tuple[int, int, int, int]
@@ -48,16 +49,21 @@ class _Decoded:
         return pixels[::d, ::a] if a else pixels.swapaxes(0, 1)[::b, ::c]
 
 
-def file_frames(source: Source, quiet: bool) -> Iterator[Frame]:
+def file_frames(source: Source, quiet: bool, start_s: float = 0.0) -> Iterator[Frame]:
+    """Decoding begins at a key frame before `start_s`, and the frames before that seem broken."""
     timeline = scan(source)
+    earlier = timeline.keys[timeline.times[timeline.keys] <= start_s - _REORDERING_S]
+    first = int(earlier.max(initial=0))
     for warning in [] if quiet else timeline.warnings:
         log.warning(f"{source.path}: {warning}")
-    for number, (position, picture, fault) in enumerate(_in_place(source, timeline)):
+    for number, (position, picture, fault) in enumerate(_in_place(source, timeline, first)):
         time_s = number / source.fps if source.fps else float(timeline.times[position])
         yield Frame(time_s, position / len(timeline.times), picture, fault)
 
 
-def _in_place(source: Source, timeline: Timeline) -> Iterator[tuple[int, LazyPicture | None, str]]:
+def _in_place(
+    source: Source, timeline: Timeline, first: int
+) -> Iterator[tuple[int, LazyPicture | None, str]]:
     """Each frame's position in the timeline, its picture, and its fault."""
     position, count, matrix, failed = 0, len(timeline.times), None, False
     with open_container(source.path) as container:
@@ -70,7 +76,7 @@ def _in_place(source: Source, timeline: Timeline) -> Iterator[tuple[int, LazyPic
             if stop != position + 1 or not position or failed or codec.name == "hevc":
                 yield from ((i, None, "broken") for i in range(position, stop))
 
-        for frame in _decode(source, container):
+        for frame in _decode(source, container, first):
             if frame is None:
                 failed = True
                 continue
@@ -83,15 +89,15 @@ def _in_place(source: Source, timeline: Timeline) -> Iterator[tuple[int, LazyPic
             failed &= min(own, count) <= position
             if (position := max(position, own) + 1) > count:
                 return
-            matrix = matrix or _display_matrix(frame)
+            matrix = matrix or display_matrix(frame)
             if frame.is_corrupt:
                 yield position - 1, None, "broken"
             else:
-                yield position - 1, _Decoded(frame, aspect, matrix), ""
+                yield position - 1, DecodedPicture(frame, aspect, matrix), ""
         yield from dropped(count)
 
 
-def _decode(source: Source, container: Any) -> Iterator[Any]:
+def _decode(source: Source, container: Any, first: int) -> Iterator[Any]:
     """Frames whose `pts` is their packet's number, and None for each picture that fails."""
     import av
 
@@ -99,6 +105,8 @@ def _decode(source: Source, container: Any) -> Iterator[Any]:
     for packet in container.demux(container.streams.video[0]):
         if counts := holds_picture(packet):
             packet.pts, number = number, number + 1
+        if first and number <= first:
+            continue
         try:
             yield from packet.decode()
         except av.InvalidDataError:
@@ -108,7 +116,7 @@ def _decode(source: Source, container: Any) -> Iterator[Any]:
             raise UserError(f"{source.path} cannot be decoded ({error.strerror}).") from None
 
 
-def _display_matrix(frame: Any) -> tuple[int, int, int, int]:
+def display_matrix(frame: Any) -> tuple[int, int, int, int]:
     """The nearest quarter turn, with or without a mirror."""
     if (data := frame.side_data.get("DISPLAYMATRIX")) is None:
         return 1, 0, 0, 1

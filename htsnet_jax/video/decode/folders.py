@@ -29,10 +29,10 @@ def folder_seconds(source: Source) -> float:
     return folder_length(source) / _rate(source)
 
 
-def folder_frames(source: Source) -> Iterator[Frame]:
+def folder_frames(source: Source, start_s: float = 0.0) -> Iterator[Frame]:
     rate, files = _rate(source), _files(source)
     total, white = max(files) + 1, None
-    for position in range(total):
+    for position in range(int(start_s * rate), total):
         place = position / rate, position / total
         if position not in files:
             yield Frame(*place, None, "missing")

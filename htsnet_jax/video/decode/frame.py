@@ -60,6 +60,6 @@ class Frame:
     fault: str = ""
 
 
-def refuse_huge(path: Path, height: int, width: int) -> None:
+def refuse_huge(path: Path | str, height: int, width: int) -> None:
     if max(height, width) > MAX_SIDE or height * width > MAX_PIXELS:
         raise UserError(f"{path}: frames of {width}x{height} are larger than 8K. Scale them down.")

@@ -1,0 +1,91 @@
+"""`htsnet train --from RUN`: makes a run that also knows more normal footage."""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from htsnet_jax.commands.about import about_training
+from htsnet_jax.commands.inputs import DataArgument, open_dataset
+from htsnet_jax.config import Config, recipe
+from htsnet_jax.console import log
+from htsnet_jax.datasets.layout import training_videos
+from htsnet_jax.errors import UserError
+from htsnet_jax.files import hash_json
+from htsnet_jax.results.record import hash_weights
+from htsnet_jax.runs import migrations
+from htsnet_jax.runs.folder import RunFolder
+from htsnet_jax.training.calibration import Threshold
+from htsnet_jax.training.data.training_set import prepare_more
+from htsnet_jax.training.feedback import add_footage
+from htsnet_jax.training.fit import Trained
+from htsnet_jax.video.decode.containers import read_header
+from htsnet_jax.video.input_spec import InputKind
+from htsnet_jax.video.sources import Source, digest_of
+
+_ABOUT_THE_FOOTAGE = ("fps", "fps_for_files")
+
+
+def train_from(parent: RunFolder, data: DataArgument, config: Config, out: Path) -> None:
+    """`parent` is not changed. A job that is stopped starts again, since this takes little time."""
+    if parent.spec.kind is not InputKind.FRAMES:
+        raise UserError(f"--from needs a run on frames, and {parent.path} takes features.")
+    _refuse_other_settings(parent, config)
+    began = time.monotonic()
+    model, sources = parent.model(), _normal_videos(parent, data, config)
+    digest = hash_json([hash_weights(model.variables), digest_of(sources)])
+    if earlier := RunFolder.find(out):
+        earlier.require_trained_on(digest)
+        if earlier.finished:
+            log.info(f"{out} has finished training already.")
+            return
+    log.info(f"Adding normal videos to {parent.path}: {len(sources)}.")
+    model = replace(model, config=replace(parent.config, machine=config.machine))
+    footage = prepare_more(sources, model.config, parent.spec)
+    # A clip of ours stands for the videos that it was cut from, which can then test no more.
+    seen = [
+        d for source in sources for d in (source.digest(), *read_header(source).cut_from.split())
+    ]
+    videos = (*parent.trained_on.videos, *seen)
+    trained_on = replace(parent.trained_on, train_digest=digest, videos=videos)
+    settings, variables = add_footage(model, footage)
+    run = replace(
+        parent, path=out, config=settings, trained_on=trained_on, format=migrations.FORMAT
+    )
+    with run.locked():
+        known = [b for b in (model.backgrounds, footage.backgrounds()) if b is not None]
+        run.begin(np.concatenate(known), parent.split() if trained_on.fold else None, None)
+        with run.recorder(began=began) as recorder:
+            recorder.save(run.last_step, {"variables": variables})
+        threshold = Threshold(model.threshold, parent.threshold_file.method(), parent.held_out())
+        about = about_training(footage, sources) | {"from": {"name": parent.name} | parent.about()}
+        run.finish(Trained(variables, threshold, [], []), about)
+    log.info(f"Trained {out}. Its alarm threshold is still {model.threshold:.3f}.")
+
+
+def _refuse_other_settings(parent: RunFolder, config: Config) -> None:
+    given, default, own = recipe(config), recipe(Config()), recipe(parent.config)
+    for name, value in given.items():
+        if name not in _ABOUT_THE_FOOTAGE and value not in (default.get(name), own.get(name)):
+            raise UserError(f"--from keeps the settings of {parent.path}. Leave out {name}.")
+
+
+def _normal_videos(parent: RunFolder, data: DataArgument, config: Config) -> list[Source]:
+    """The videos in a folder, or in its train/ if it has one."""
+    if isinstance(data, str | os.PathLike):
+        sources = training_videos(Path(data), config.fps)
+        sources = [replace(s, fps=config.fps) if config.fps_for_files else s for s in sources]
+    else:
+        sources = open_dataset(data, config).train
+    if not sources:
+        raise UserError("--data holds no video. Put the clips of false alarms in it.")
+    for source in sources:
+        parent.spec.check_source(source)
+        if source.anomalous:
+            raise UserError(
+                f"{source.path} is of the class {source.category}, but --from adds only normal "
+                "footage. To learn a class, train a new run."
+            )
+    return sources

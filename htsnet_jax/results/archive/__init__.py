@@ -1,0 +1,1 @@
+"""The folder that `predict` adds to: each video's stored scores, and the tables made from them."""

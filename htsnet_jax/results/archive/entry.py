@@ -1,0 +1,126 @@
+"""One video's stored results: its arrays in a file, and a small entry about them."""
+
+import json
+from dataclasses import asdict, dataclass, fields, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from htsnet_jax.errors import UserError
+from htsnet_jax.files import atomic_folder, hash_json
+from htsnet_jax.results.summary import Summary
+from htsnet_jax.scoring.events import Event
+from htsnet_jax.scoring.fragments import Fragment, Fragments
+from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.video.faults import Fault
+from htsnet_jax.video.recorder.names import without_extension
+from htsnet_jax.video.recorder.times import Recording, recording_at
+from htsnet_jax.video.sources import Source
+
+_NOT_STORED = ("heat_maps", "segment_times", "features")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The footage that a video's scores come from."""
+
+    digest: str
+    path: str = ""
+    """Absolute. Empty for the results of format 1."""
+    stamp: str = ""
+    """It changes with the file's size and time, and with the way that it is read."""
+    fps: float | None = None
+    seconds: float | None = None
+    created: str | None = None
+    """The last two are from the container."""
+
+    def recording(self, name: str, date_order: str | None) -> Recording:
+        path = without_extension(Path(self.path), name) if self.path else Path(name)
+        created = datetime.fromisoformat(self.created) if self.created else None
+        return recording_at(path, date_order, self.seconds, created)
+
+
+def stamp_of(source: Source) -> str:
+    files = source.pictures() if source.path.is_dir() else source.crops or [source.path]
+    stats = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
+    per_row = source.frames_per_row if source.is_features else None
+    return hash_json([stats, source.fps and float(source.fps), per_row])[:16]
+
+
+@dataclass(frozen=True)
+class Entry:
+    number: int
+    """It counts the videos in the order in which they were stored, and names the file."""
+    origin: Origin
+    summary: Summary
+    threshold: float
+    fragments: Fragments
+    """At that threshold."""
+
+    @property
+    def name(self) -> str:
+        return self.summary.video
+
+    @property
+    def file(self) -> str:
+        return f"{self.number}.npz"
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(replace(self, summary=replace(self.summary, start=None, camera="")))
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "Entry":
+        def event(values: dict[str, Any]) -> Event:
+            return replace(Event(**values), box=values["box"] and tuple(values["box"]))
+
+        summary, fragments = stored["summary"], stored["fragments"]
+        faults = [Fault(**fault) for fault in summary["faults"]]
+        found = [Fragment(event(values), *counts) for values, *counts in fragments["found"]]
+        return Entry(
+            stored["number"],
+            Origin(**stored["origin"]),
+            Summary(**summary | {"faults": faults}),
+            stored["threshold"],
+            Fragments(**fragments | {"found": found}),
+        )
+
+
+def save_video(folder: Path, entry: Entry, video: FrameScores) -> None:
+    arrays: dict[str, Any] = {
+        field.name: value
+        for field in fields(video)
+        if isinstance(value := getattr(video, field.name), np.ndarray)
+        and field.name not in _NOT_STORED
+    }
+    about = json.dumps({"entry": entry.to_json(), "pattern": video.pattern})
+    with atomic_folder(folder) as new:
+        np.savez(new / entry.file, about=about.encode(), **arrays)
+
+
+def load_entry(path: Path) -> Entry:
+    return Entry.from_json(_load(path, arrays=False)[0]["entry"])
+
+
+def load_video(folder: Path, entry: Entry) -> FrameScores:
+    (about, arrays), summary = _load(folder / entry.file, arrays=True), entry.summary
+    return FrameScores(
+        entry.name,
+        pattern=about["pattern"],
+        other_camera=summary.other_camera,
+        faults=summary.faults,
+        **arrays,
+    )
+
+
+def _load(path: Path, arrays: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    try:
+        with np.load(path) as file:
+            names = [name for name in file if name != "about"] * arrays
+            return json.loads(file["about"].item()), {name: file[name] for name in names}
+    except (BadZipFile, EOFError, KeyError, ValueError):
+        raise UserError(
+            f"{path} is damaged. Remove it, and its video is scored again if it is still there."
+        ) from None
