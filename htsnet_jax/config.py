@@ -164,6 +164,8 @@ class Appearance(_Section):
     """A still is the median of five frames this many seconds apart, which removes passers-by."""
     memory: int = 256
     """The number of normal stills that the model keeps."""
+    added: int = 0
+    """`train --from` sets this: the number of further stills, which have edges of their own."""
     neighbours: int = 3
     """A still is compared with this many of the most similar stills in the memory."""
     accept_after_s: float | None = 300.0
@@ -188,7 +190,7 @@ class Appearance(_Section):
     def _check(self) -> None:
         self._require(_POSITIVE, "still_gap_s", "memory", "width", "steps", "batch")
         self._require(_POSITIVE, "learning_rate", "persist_s", "normal_slope")
-        self._require(_NOT_NEGATIVE, "margin", "join_s")
+        self._require(_NOT_NEGATIVE, "margin", "join_s", "added")
         self._require(_Rule("at least 16", lambda rows: rows >= 16), "max_rows")
         self._require(
             _Rule("from 1 to appearance.memory", lambda n: 0 < n <= self.memory), "neighbours"

@@ -27,6 +27,7 @@ def test_eval_writes_a_row_for_every_frame(trained):
     assert ",".join(events[0]) == (
         "video,start_frame,end_frame,start_s,end_s,peak_score,pattern,"
         "cue,strength,left,top,right,bottom"
+        ",start_time,end_time"
     )
     assert any(
         e["video"] == "runner1" and int(e["start_frame"]) < 35 < int(e["end_frame"]) for e in events
@@ -71,8 +72,8 @@ def test_predict_gives_evals_scores_and_keeps_to_its_own_folder(trained, scene, 
     assert run(*command, scene / "test/cart2") == 0
     assert read_csv(tmp_path / "scores.csv") == read_csv(trained / "eval/scores.csv")[:120]
     assert run(*command, scene / "test/cart2") == 0
-    assert run(*command, scene / "test/walk3") == 2
-    assert "holds results for other videos" in capsys.readouterr().err
+    assert run("predict", "--run", ROOT / "tests/formats/1/weak", *command[3:], scene / "test") == 2
+    assert "holds results for another run" in capsys.readouterr().err
 
 
 def test_other_labels_need_out_but_a_moved_copy_does_not(run_copy, scene, tmp_path, capsys):

@@ -127,7 +127,7 @@ def test_no_event_spans_a_gap_and_the_overlay_survives_it(trained, tmp_path, cap
     first, second = read_csv(out / "events.csv")
     assert int(first["end_frame"]) <= 70 < int(second["start_frame"])
     (fault,) = read_csv(out / "faults.csv")
-    assert list(fault.values()) == ["a", "70", "71", "6.9", "25207.0", "not_examined"]
+    assert list(fault.values()) == ["a", "70", "71", "6.9", "25207.0", "not_examined", "", ""]
     assert len(read_samples(out / "a.overlay.mp4")[1].times) == 120
     assert "Motion was not examined in 2 of 120 frames (25,200 s)" in capsys.readouterr().out
     assert "but some footage could not be checked" in Page(out / "report.html").text

@@ -80,8 +80,8 @@ def test_fps_replaces_a_files_clock_and_identifies_the_data(trained, tmp_path, c
     assert "its clock gives 25 frames a second" in caplog.text
     htsnet_jax.predict(trained, path, tmp_path / "out", 10, report=False)
     assert read_csv(tmp_path / "out/scores.csv")[-1]["time_s"] == "7.9"
-    with pytest.raises(UserError, match="results for other videos"):
-        htsnet_jax.predict(trained, path, tmp_path / "out", report=False)
+    htsnet_jax.predict(trained, path, tmp_path / "out", report=False)
+    assert [row["time_s"] for row in read_csv(tmp_path / "out/scores.csv")[79:]] == ["3.16"]
 
 
 @pytest.mark.parametrize(

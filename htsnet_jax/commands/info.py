@@ -63,7 +63,8 @@ def _input(run: RunFolder) -> Iterator[tuple[str, str]]:
     else:
         yield "Input", f"features of width {spec.feature_dim}; crops: {spec.crops}"
     if spec.has_heat_map:
-        stills = f" and appearance, with a memory of {run.config.appearance.memory} stills"
+        count = run.config.appearance.memory + run.config.appearance.added
+        stills = f" and appearance, with a memory of {count} stills"
         yield "Cues", "motion" + stills * uses_appearance(run.config, spec.kind)
     yield "Backbone", run.config.encoder.backbone or ""
     yield "Encoder", "its user's own, which only Python can supply" * bool(run.trained_on.encoder)

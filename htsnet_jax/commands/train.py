@@ -100,6 +100,8 @@ def train_on(
     callback: Callback | None = None,
 ) -> Outcome | None:
     """Everything that can be refused is checked before the run folder changes."""
+    if config.appearance.added or config.encoder.exceptions:
+        raise UserError("Only --from sets appearance.added and encoder.exceptions. Set both to 0.")
     config, earlier = replace(config, table=Table()), RunFolder.find(out)
     if earlier:
         earlier = earlier.using(network)

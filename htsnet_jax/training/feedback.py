@@ -53,7 +53,8 @@ def add_footage(model: Model, data: TrainingSet) -> tuple[Config, Variables]:
     config, variables = model.config, jax.device_get(model.variables)
     if cue := model.detector.appearance:
         variables["memory"] = memory = extended_memory(variables["memory"], data, cue)
-        config = with_settings(config, {"appearance.memory": len(memory["stills"])})
+        added = len(memory["stills"]) - config.appearance.memory
+        config = with_settings(config, {"appearance.added": added})
     rng = np.random.default_rng(config.seed)
     if not (found := list(_hot_cells(model, data, rng))):
         log.info("The motion in this footage is normal to the run already.")

@@ -90,7 +90,12 @@ class AppearanceCue(nn.Module):
         products = jnp.matmul(new, known.T, precision=jax.lax.Precision.HIGHEST)
         closeness = 2 * products - (known**2).sum(axis=1) - _FAR * hidden
         # Only the nearest stills become nodes of this graph.
-        closest, nearest = jax.lax.top_k(closeness, self.settings.neighbours)
+        first, count_each = self.settings.memory, self.settings.neighbours
+        closest, nearest = jax.lax.top_k(closeness[:, :first], count_each)
+        if added := self.settings.added:
+            # If they took the place of the others, what those explain would become anomalous.
+            more = first + jax.lax.top_k(closeness[:, first:], min(added, count_each))[1]
+            nearest = jnp.hstack([nearest, more])
         squares = (new**2).sum(axis=1, keepdims=True) - closest
         neighbours, distance = normal[nearest], jnp.sqrt(jnp.maximum(squares, 1e-6)).mean(axis=1)
         live = jnp.ones(neighbours.shape[:2], bool)
@@ -110,7 +115,7 @@ class AppearanceCue(nn.Module):
 
     @nn.nowrap
     def empty_memory(self, size: tuple[int, int]) -> Memory:
-        count = self.settings.memory
+        count = self.settings.memory + self.settings.added
         stills = jnp.zeros((count, *self.stills.shape(size)))
         return {
             "stills": stills,

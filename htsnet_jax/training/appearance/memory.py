@@ -16,7 +16,7 @@ from htsnet_jax.training.data.variety import farthest_points
 from htsnet_jax.video.segments import in_batches
 
 _MAX_CANDIDATES = 4096
-_MAX_ADDED, _MAX_MEMORY = 128, 1024
+_ADDED_AT_ONCE, _MAX_ADDED = 128, 768
 _TRAINING_STILLS = 1024
 """Half of them are the most varied, and half are drawn at random."""
 _NEAR_SHARE, _NEAR_LIMITS_S = 1 / 24, (8, 3600)
@@ -53,11 +53,14 @@ def choose_stills(data: TrainingSet, cue: AppearanceCue, seed: int) -> NormalSti
 def extended_memory(memory: Memory, data: TrainingSet, cue: AppearanceCue) -> Memory:
     """The memory, with the stills of more footage that are least like those in it."""
     stills, points, clock, _ = _candidates(data, cue)
-    known = np.asarray(describe(standardise(jnp.asarray(memory["stills"]))))
-    count = min(len(known) + int(np.clip(len(stills) // 4, 1, _MAX_ADDED)), _MAX_MEMORY)
-    # A full memory keeps the most varied of all.
-    given = len(known) if count < _MAX_MEMORY else 1
-    kept = farthest_points(np.concatenate([known, points]), max(count, len(known)), given)
+    known, first = (
+        np.asarray(describe(standardise(jnp.asarray(memory["stills"])))),
+        cue.settings.memory,
+    )
+    count = min(len(known) + int(np.clip(len(stills) // 8, 1, _ADDED_AT_ONCE)), first + _MAX_ADDED)
+    # Once there is no room, the added stills are chosen again from the old and the new.
+    given = len(known) if count < first + _MAX_ADDED else first
+    kept = farthest_points(np.concatenate([known, points]), count, given)
     columns = {"stills": stills, "times": clock, "hidden": np.zeros_like(clock)}
     return memory | {k: np.concatenate([memory[k], new])[kept] for k, new in columns.items()}
 
