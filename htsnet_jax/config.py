@@ -419,7 +419,8 @@ class Machine(_Section):
     cache: str | None = None
     """The folder for decoded training videos. Null means the user's cache folder."""
     memory_mb: int = 4096
-    """Memory for training footage. Footage that needs over half of it is streamed from disk."""
+    """Memory for training footage. Footage is streamed from disk if it needs over half of it, or
+    over a quarter of an accelerator's."""
     steps_per_dispatch: int | None = None
     """Steps in one call to the device. Null means 1 on a CPU and 10 on an accelerator."""
     cluster: bool = False

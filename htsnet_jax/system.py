@@ -1,7 +1,8 @@
-"""Facts about this machine: its cache folder, its cores and its signals."""
+"""Facts about this machine: its cache folder, its cores, its memory and its signals."""
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,6 +32,18 @@ def handling_signals(handler: Callable[[int, Any], object]) -> Iterator[None]:
     finally:
         for number, earlier in before.items():
             signal.signal(number, earlier)
+
+
+def peak_memory() -> int:
+    """The most bytes of memory that this process has held."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak
 
 
 def usable_cores() -> int:

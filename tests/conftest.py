@@ -24,6 +24,8 @@ QUICK_XLA = [
     "--xla_backend_optimization_level=1",
     "--xla_llvm_disable_expensive_passes=true",
     "--xla_cpu_parallel_codegen_split_count=1",
+    # Some tests compare runs bit for bit.
+    "--xla_gpu_deterministic_ops=true",
     # XLA aborts on a flag that it does not know, and newer versions may lack this one.
     *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
 ]
@@ -37,6 +39,7 @@ def pytest_configure(config):
         os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
         os.environ["XDG_CACHE_HOME"] = os.environ["HTSNET_TEST_FOLDER"] = scratch.name
         os.environ["XLA_FLAGS"] = " ".join([*QUICK_XLA, os.getenv("XLA_FLAGS", "")])
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         for name, value in (
             ("jax_compilation_cache_dir", f"{scratch.name}/xla"),
             ("jax_persistent_cache_min_compile_time_secs", 0.1),

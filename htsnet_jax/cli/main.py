@@ -27,6 +27,8 @@ _URL = re.compile(r"\b((?:rtsps?|rtmps?|https?)://)(?:\S*[@?=]\S*)", re.IGNORECA
 
 def main(arguments: Sequence[str] | None = None) -> int:
     messages.show_log()
+    # JAX would take 75% of a GPU at once, and leave no room for a second job.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # Orbax logs every save through absl.
     logging.getLogger("absl").setLevel(logging.ERROR)
     try:

@@ -9,8 +9,8 @@ time, and gives each segment a logit from each graph. Its score is the sigmoid o
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import flax.linen as nn
 import jax
@@ -36,6 +36,20 @@ Variables = dict[str, Any]
 
 ABSENT = -1e4
 """The evidence of a cue that is not used."""
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def _exact(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Keeps an accelerator from rounding float32 products, so that it gives a CPU's scores."""
+
+    @wraps(function)
+    def exact(*arguments: _P.args, **named: _P.kwargs) -> _R:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **named)
+
+    return exact
 
 
 @dataclass(frozen=True)
@@ -88,6 +102,7 @@ class Detector:
             variables["memory"] = self.novelty.empty_memory(self.spec.feature_dim)
         return variables
 
+    @_exact
     def encode_cues(
         self, variables: Variables, segments: Real[Array, "n ..."]
     ) -> tuple[Encoding, Float[Array, "n ..."]]:
@@ -141,6 +156,7 @@ class Detector:
         )
         return encoding, updated.get("batch_stats", {})
 
+    @_exact
     def compare(
         self,
         variables: Variables,
@@ -186,6 +202,7 @@ class Detector:
         keys = None if dropout is None else jax.random.split(dropout, len(logit))
         return jax.vmap(one)(logit, feature, mask, keys)
 
+    @_exact
     def head(
         self,
         variables: Variables,

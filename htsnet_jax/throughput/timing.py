@@ -1,14 +1,14 @@
 """Times a call, and reads the peak memory."""
 
-import resource
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+
+from htsnet_jax.system import peak_memory
 
 _REPEAT_S = 0.4
 
@@ -40,8 +40,5 @@ def measure_rate(call: Callable[[], Any], work: float, repeats: int) -> Rate:
 
 
 def peak_memory_mb() -> dict[str, float | None]:
-    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
     device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-    return {"host": host, "device": None if device is None else device / 2**20}
+    return {"host": peak_memory() / 2**20, "device": None if device is None else device / 2**20}

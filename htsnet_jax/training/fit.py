@@ -69,7 +69,7 @@ def fit(setup: Setup, recorder: Recorder, measure: Measure | None = None) -> Sta
             recorder.log(step, measure(variables, step > ready))
 
     if not fits_in_memory(setup.data.buffer, setup.config.machine):
-        log.info("The footage takes over half of machine.memory_mb, so it is streamed from disk.")
+        log.info("The footage is too large for the memory, so it is streamed from disk.")
     if recorder.latest_step is None:
         state = devices.replicate_state(initial_state(setup, phases[0].schedule))
     else:

@@ -17,8 +17,10 @@ Image = Float[Array, "*n height width"]
 _LARGE_FRAME = 100**2
 """From this many pixels on, a CPU's cache holds the stages of one segment but not of a batch."""
 
-materialise = jax.lax.optimization_barrier
-"""Makes XLA store a stage. It would otherwise compute it again for each neighbour that reads it."""
+
+def materialise(stage: Any) -> Any:
+    """Makes a CPU store a stage. XLA would compute it again for each neighbour that reads it."""
+    return jax.lax.platform_dependent(stage, cpu=jax.lax.optimization_barrier, default=lambda x: x)
 
 
 def motion_features(

@@ -32,7 +32,6 @@ _VERSION = 8
 _SAMPLES, _INDEX = "samples.bin", "index.npz"
 BACKGROUND_SAMPLES = 100
 """Sampled frames that share a background. A video's last group may be half as long again."""
-_MAX_WORKERS = 8
 
 
 @dataclass(frozen=True)
@@ -152,7 +151,7 @@ def open_entries(entries: Sequence[Entry], machine: Machine) -> list[CachedVideo
             return entry.open(folder / _SAMPLES, dict(index))
 
     errors: list[str] = []
-    videos, pool = [], ThreadPoolExecutor(min(_MAX_WORKERS, usable_cores()))
+    videos, pool = [], ThreadPoolExecutor(usable_cores())
     try:
         with progress_bar("Reading", len(entries)) as update:
             for future in [pool.submit(open_entry, entry) for entry in entries]:

@@ -3,6 +3,7 @@
 A step gets the same pixels either way, since they follow from the seed and the step number.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,12 +15,15 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from htsnet_jax.config import Machine
+from htsnet_jax.model.motion.flow import materialise
 from htsnet_jax.training.data.frame_buffer import FrameBuffer
 from htsnet_jax.training.schedule import Schedule
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.state import Losses, State
 
 _ACCELERATOR_STEPS = 10
+_DEVICE_SHARE = 0.25
+"""The footage may take this much of an accelerator's memory. Other jobs may need the rest."""
 _MIN_BLOCK = 4
 """When streaming, the host reads the batches of at least this many steps at once."""
 
@@ -53,8 +57,9 @@ class Sampler(Protocol):
 
 
 def fits_in_memory(buffer: FrameBuffer, machine: Machine) -> bool:
-    """The footage counts twice: the host holds a copy while the device's is made."""
-    return 2 * buffer.nbytes <= machine.memory_mb * 2**20
+    """The footage counts twice, since the host holds a copy while each device's is made."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
+    return buffer.nbytes <= min(machine.memory_mb * 2**20 / 2, _DEVICE_SHARE * limit)
 
 
 def with_fixed_data(step: Step, devices: Devices, machine: Machine, *data: Any) -> Advance:
@@ -102,11 +107,11 @@ def feed(
         # A gather, since XLA would fuse a slice into each of its many uses, which is slow on a CPU.
         own = (state.step - block.first_step).repeat(1)
         batches = jax.tree.map(lambda x: x[own][0], block.batches)
-        return step(state, schedule, *jax.lax.optimization_barrier(batches))
+        return step(state, schedule, *materialise(batches))
 
     call, most = _dispatcher(streamed, devices, machine)
     size, placed = max(most, _MIN_BLOCK), devices.replicate(schedule)
-    on_host = jax.device_put((schedule, indexes), jax.local_devices(backend="cpu")[0])
+    local = jax.device_put((schedule, indexes))
     blocks: dict[int, Future[_Block]] = {}
 
     @jax.jit
@@ -115,7 +120,7 @@ def feed(
         return _choose(samplers, step, schedule, indexes)
 
     def read_block(first: int) -> _Block:
-        chosen = jax.device_get(choose(np.arange(first, first + size, dtype=np.int32), *on_host))
+        chosen = jax.device_get(choose(np.arange(first, first + size, dtype=np.int32), *local))
         batches = [
             Batch(devices.replicate(choices), sampler.read(choices, buffer))
             for sampler, choices in zip(samplers, chosen, strict=True)

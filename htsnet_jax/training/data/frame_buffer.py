@@ -1,6 +1,5 @@
 """The frame buffer: all cached videos' samples, numbered as one array of a fixed shape."""
 
-import os
 from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -55,18 +54,16 @@ class FrameBuffer:
         starts = (own * height + top) * width + left
         patches = _aligned_zeros(len(own) * side * side).reshape(-1, side, side)
         band = np.empty((side, width), np.uint8)
-        into, patch = [band.ravel()[: band.size - width + side].data], band[:, :side]
+        into, patch = band.ravel()[: band.size - width + side].data, band[:, :side]
         order = np.flatnonzero(wanted)
         order = order[np.argsort(videos[order], kind="stable")]
         reads = zip(videos[order].tolist(), order.tolist(), starts[order].tolist(), strict=True)
         for video, group in groupby(reads, itemgetter(0)):
-            file = os.open(self.videos[video].file, os.O_RDONLY)
-            try:
+            with self.videos[video].file.open("rb", buffering=0) as file:
                 for _, i, start in group:
-                    os.preadv(file, into, start)
+                    file.seek(start)
+                    file.readinto(into)
                     patches[i] = patch
-            finally:
-                os.close(file)
         return patches.reshape(*frames.shape, side, side)
 
     def _locate(self, samples: Int[np.ndarray, "..."]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Image operations for making synthetic anomalies: measuring, cutting out, drawing and moving."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -70,7 +71,9 @@ def warp(
         outer = jnp.where(d < 2, -0.75 * (((d - 5) * d + 8) * d - 4), 0)
         return jnp.where(d < 1, (1.25 * d - 2.25) * d * d + 1, outer)
 
-    return jnp.einsum("ltiw,tjw->ltij", jnp.einsum("tih,lthw->ltiw", matrix(0), layers), matrix(1))
+    # An accelerator's default would round the pixels, and so mark what was pasted.
+    product = partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
+    return product("ltiw,tjw->ltij", product("tih,lthw->ltiw", matrix(0), layers), matrix(1))
 
 
 def cut_out(
