@@ -61,10 +61,12 @@ def test_false_alarms_stop_and_other_anomalies_stay(trained, tmp_path):
 
 def test_what_from_cannot_do_is_refused(trained, scene, tmp_path):
     stored = ROOT / "tests/formats/1"
+    other = write_video(tmp_path / "other.mp4", render(1, 40)[:, ::-1].copy())
     for config, data, parent, message in (
         (tiny({"steps": 7}), scene, trained, "Leave out steps"),
         (None, stored / "data/classes", stored / "weak", "only normal footage"),
         (None, stored / "data/features", stored / "features", "takes features"),
+        (None, other.parent, trained, "looks like the scene"),
         (None, None, trained, "needs --data"),
     ):
         with pytest.raises(UserError, match=message):

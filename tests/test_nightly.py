@@ -17,7 +17,7 @@ from htsnet_jax.results.summary import Summary
 from htsnet_jax.scoring.events import Event, with_clock
 from htsnet_jax.video.decode import read_frames
 from htsnet_jax.video.sources import Source
-from tests.helpers import ROOT, read_csv, run, write_video
+from tests.helpers import ROOT, contents, read_csv, run, write_video
 from tests.test_outputs import Page
 
 DAY = np.concatenate([render(7, 200, "runner", (66, 92)), render(8, 120, "cart", (45, 85))])
@@ -76,7 +76,7 @@ def test_nights_add_up_to_one_predict_and_cost_only_their_own_files(
         outcome = htsnet_jax.predict(trained, record(tmp_path / "in", night), tmp_path / "out")
     assert tables(tmp_path / "out") == tables(whole.out)
     assert scored == [video.video for video in outcome.videos]
-    moved = (tmp_path / "in").rename(tmp_path / "moved")
+    moved = record(tmp_path / "in", [1]).rename(tmp_path / "moved")
     assert htsnet_jax.predict(trained, moved, tmp_path / "out").reused == len(scored) == 4
     assert tables(tmp_path / "out") == tables(whole.out)
     assert Page(tmp_path / "out/report.html").tags.count("video") == len(whole.events)
@@ -124,6 +124,32 @@ def test_a_new_recording_never_takes_a_stored_name(trained, tmp_path, caplog):
     assert {event.start_time for event in outcome.events} == {""}
     outcome = htsnet_jax.predict(trained, [], tmp_path / "out", date_order="mdy")
     assert {event.start_time[:16] for event in outcome.events} == {"2024-05-03T10:00"}
+
+
+def test_a_reused_file_name_erases_nothing(trained, tmp_path):
+    first = htsnet_jax.predict(trained, write_video(tmp_path / "0.ts", DAY[:120]), tmp_path / "out")
+    clips = contents(tmp_path / "out/clips")
+    quiet = write_video(tmp_path / "0.ts", render(9, 60))
+    second = htsnet_jax.predict(trained, quiet, tmp_path / "out")
+    assert [len(video.scores) for video in second.videos] == [120, 60]
+    assert second.events[0] == first.events[0]
+    assert clips.items() <= contents(tmp_path / "out/clips").items() and clips
+    assert htsnet_jax.predict(trained, quiet, tmp_path / "out").reused == 2
+
+
+def test_an_unreadable_file_stays_a_fault_until_it_is_scored(trained, tmp_path):
+    broken = record(tmp_path / "in", [0, 1]) / "2024-03-05/23/yard/59.52.mp4"
+    whole, out = broken.read_bytes(), tmp_path / "out"
+    broken.write_bytes(whole[:999])
+    assert htsnet_jax.predict(trained, tmp_path / "in", out).failures
+    broken.unlink()
+    assert not htsnet_jax.predict(trained, tmp_path / "in", out).failures
+    assert [row["start_time"] for row in read_csv(out / "faults.csv")] == [
+        "2024-03-05T23:59:52.000"
+    ]
+    assert "could not be checked" in Page(out / "report.html").text
+    broken.write_bytes(whole)
+    assert not htsnet_jax.predict(trained, tmp_path / "in", out).faults
 
 
 def test_a_folder_of_format_1_is_added_to(tmp_path, scored):

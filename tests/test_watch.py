@@ -19,6 +19,7 @@ from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.live import LiveEvents
 from htsnet_jax.scoring.videos import score_video
 from htsnet_jax.video.arrays import array_source
+from htsnet_jax.video.decode.frame import Frame
 from htsnet_jax.video.decode.streams import stream_name
 from htsnet_jax.watching import folder, stream
 from tests.cameras import PASSWORD, camera
@@ -107,6 +108,21 @@ def test_a_camera_that_is_cut_and_restored(trained, video, score, tmp_path, capl
     assert again["start_s"] == pytest.approx(first["start_s"] + gap["end_s"], abs=0.2)
     assert "is lost" in caplog.text
     assert PASSWORD not in f"{lines}{caplog.text}{contents(tmp_path)}"
+
+
+def test_a_gap_begins_at_the_last_picture_and_not_when_the_silence_is_noticed(monkeypatch):
+    watch, now = stream.StreamWatch(None, "http://127.0.0.1", None, threading.Event()), [100.0]
+    clock = {"monotonic": lambda: now[0], "thread_time": lambda: 0.0}
+    monkeypatch.setattr(stream, "time", type("Clock", (), clock))
+
+    def frames():
+        for i in range(50):
+            now[0] += 10 if i == 48 else 0.1
+            yield Frame(i / 10, 0.0, None)
+
+    list(watch._paced(frames()))
+    _, gap = watch._gap(resumed=False)
+    assert gap.end_s - gap.start_s == pytest.approx(10, abs=0.5)
 
 
 def test_a_slow_machine_says_so_and_skips_ahead(trained, video, monkeypatch, caplog):

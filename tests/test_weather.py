@@ -156,5 +156,5 @@ def test_a_door_that_swings_shut_is_no_freeze(score, tmp_path):
 
 def test_faults_csv_is_always_written(trained):
     assert read_csv(trained / "eval/faults.csv") == []
-    header = "video,start_frame,end_frame,start_s,end_s,kind\n"
+    header = "video,start_frame,end_frame,start_s,end_s,kind,start_time,end_time\n"
     assert (trained / "eval/faults.csv").read_text() == header

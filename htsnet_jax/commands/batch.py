@@ -90,11 +90,12 @@ class Batch:
     def write(self, outcome: Outcome, provenance: Provenance) -> Outcome:
         sources = {source.name: source for source in self.sources}
         digests = {video.video: provenance.videos[video.video] for video in outcome.videos}
+        lengths = {video.video: video.end_s for video in outcome.summaries}
         extras = [REPORT] * self.report + [*map(overlay_name, digests)] * self.overlay
         write_tables(outcome, replace(provenance, videos=digests), extras)
 
         def footage_of(name: str, _until_s: float) -> list[Footage]:
-            return [Footage(sources[name], 0.0, digests[name])]
+            return [Footage(sources[name], 0.0, lengths[name], digests[name])]
 
         footage = footage_of if self.model.detector.spec.is_video else None
         unwritten = add_report(outcome, footage) if self.report else {}

@@ -21,6 +21,7 @@ from htsnet_jax.training.calibration import Threshold
 from htsnet_jax.training.data.training_set import prepare_more
 from htsnet_jax.training.feedback import add_footage
 from htsnet_jax.training.fit import Trained
+from htsnet_jax.video.camera import share_a_scene
 from htsnet_jax.video.decode.containers import read_header
 from htsnet_jax.video.input_spec import InputKind
 from htsnet_jax.video.sources import Source, digest_of
@@ -44,6 +45,13 @@ def train_from(parent: RunFolder, data: DataArgument, config: Config, out: Path)
     log.info(f"Adding normal videos to {parent.path}: {len(sources)}.")
     model = replace(model, config=replace(parent.config, machine=config.machine))
     footage = prepare_more(sources, model.config, parent.spec)
+    known = [b for b in (model.backgrounds, footage.backgrounds()) if b is not None]
+    if not share_a_scene(known[0], known[-1]):
+        raise UserError(
+            f"No video in --data looks like the scene of {parent.path}, and another camera's "
+            "footage would make the run miss events. If it is the same camera, add a video that "
+            "looks like the earlier footage."
+        )
     # A clip of ours stands for the videos that it was cut from, which can then test no more.
     seen = [
         d for source in sources for d in (source.digest(), *read_header(source).cut_from.split())
@@ -55,7 +63,6 @@ def train_from(parent: RunFolder, data: DataArgument, config: Config, out: Path)
         parent, path=out, config=settings, trained_on=trained_on, format=migrations.FORMAT
     )
     with run.locked():
-        known = [b for b in (model.backgrounds, footage.backgrounds()) if b is not None]
         run.begin(np.concatenate(known), parent.split() if trained_on.fold else None, None)
         with run.recorder(began=began) as recorder:
             recorder.save(run.last_step, {"variables": variables})

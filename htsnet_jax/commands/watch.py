@@ -99,7 +99,7 @@ def _watch_folder(
 
 def _recorded(notices: Iterator[Notice], out: Path) -> Iterator[Notice]:
     """Appends each ended event and each fault to the folder's CSV files."""
-    if read_record(out, _RECORD, "stream's") is None:
+    if read_record(out, _RECORD, "live stream's") is None:
         write_json(out / _RECORD, {"format": FORMAT})
     write_events(out / EVENTS, [], append=True)
     write_faults(out / FAULTS, [], append=True)

@@ -32,6 +32,8 @@ class Outcome:
     summaries: list[Summary] = field(default_factory=list, repr=False)
     reused: int = 0
     """The number of videos whose scores were in the folder already."""
+    unread: list[Fault] = field(default_factory=list)
+    """The videos of this or an earlier `predict` into the folder that could not be scored."""
 
     def __post_init__(self) -> None:
         if not self.summaries:
@@ -43,15 +45,17 @@ class Outcome:
 
     @property
     def faults(self) -> list[Fault]:
-        return [fault for video in self.summaries for fault in video.faults]
+        return [fault for video in self.summaries for fault in video.faults] + self.unread
 
     def describe_faults(self) -> str:
         """How much of the footage has each kind of fault, in words. Empty if none has."""
         total, parts = self.frames, []
         for kind, meaning in MEANINGS.items():
-            if own := [fault for fault in self.faults if fault.kind == kind]:
+            if own := [fault for v in self.summaries for fault in v.faults if fault.kind == kind]:
                 frames = sum(fault.frames for fault in own)
                 seconds = sum(fault.end_s - fault.start_s for fault in own)
                 length = f" ({seconds:,.0f} s)" * (seconds >= 1)
                 parts.append(f"{meaning} in {frames:,} of {total:,} frames{length}")
+        if count := len(self.unread):
+            parts.append(f"{count:,} video{'s' * (count > 1)} could not be read")
         return "; ".join(parts).capitalize()

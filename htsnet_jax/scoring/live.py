@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from htsnet_jax.scoring.cues import Past
-from htsnet_jax.scoring.events import Event
+from htsnet_jax.scoring.events import Event, join_events
 from htsnet_jax.scoring.fragments import assemble, find_fragments
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.scoring.model import Model
@@ -25,6 +25,8 @@ Notice = tuple[str, Event | Fault]
 
 FAULT_EVERY_S = 60.0
 """A fault that goes on is reported in parts of about this length."""
+_FAULT_DELAY_S = 5.0
+"""Faults need no scores, so they are known this soon."""
 _KEPT_S = 2 * FAULT_EVERY_S
 _LONGEST_S = 3600.0
 """An event that lasts longer is ended, and starts again."""
@@ -39,7 +41,7 @@ class LiveEvents:
         self._final: list[SegmentScores] = []
         self._in_alarm = False
         self._announced = self._ended = 0
-        """The last frame of the events that have started, and of those that have ended."""
+        """The last frame of the latest event as it was announced, and of those that have ended."""
         self._faults: dict[str, int] = {}
         """The last frame that was reported, for each kind."""
 
@@ -66,14 +68,15 @@ class LiveEvents:
         return to_frames(self._model, self._name, segments, self._reader)
 
     def _announce(self, video: FrameScores, since_s: float) -> Iterator[Notice]:
-        for fragment in find_fragments(self._model, video).found:
-            if fragment.event.end_s >= since_s:
-                yield from self._start(fragment.event.shifted(self._reader.forgotten, 0))
+        found = [fragment.event for fragment in find_fragments(self._model, video).found]
+        for event in join_events(found, self._model.config.appearance.join_s):
+            if event.end_s >= since_s:
+                yield from self._start(event.shifted(self._reader.forgotten, 0))
 
     def _start(self, event: Event) -> Iterator[Notice]:
         if event.start_frame > self._announced + 1 or not self._announced:
+            self._announced = event.end_frame
             yield START, event
-        self._announced = max(self._announced, event.end_frame)
 
     def _conclude(self, final_s: float) -> Iterator[Notice]:
         """Reports what is certain now that the scores are final up to this time."""
@@ -108,7 +111,7 @@ class LiveEvents:
 
     def _new_faults(self, final_s: float) -> Iterator[Notice]:
         times, offset = self._reader.times, self._reader.forgotten
-        known = int(np.searchsorted(times, final_s, "right"))
+        known = int(np.searchsorted(times, max(final_s, times[-1] - _FAULT_DELAY_S), "right"))
         for fault in self._reader.faults():
             first = max(fault.start_frame, self._faults.get(fault.kind, 0) - offset + 1)
             last = min(fault.end_frame, known)

@@ -48,6 +48,10 @@ def distinct_signatures(backgrounds: Iterable[UInt8[np.ndarray, "height width"]]
     return np.stack(kept)
 
 
+def share_a_scene(first: Signatures, second: Signatures) -> bool:
+    return bool((first @ second.T).max() >= _MIN_SIMILARITY)
+
+
 class CameraCheck:
     """Compares a video's background with the known ones every few seconds, and warns once."""
 
@@ -76,8 +80,8 @@ class CameraCheck:
         times, frames = zip(*self._recent[::4], strict=True)
         self._recent, background = [], np.sort(frames, axis=0)[len(frames) // 2]
         if not is_dark(background[::2, ::2].ravel()):
-            failed = (self._known @ signature(background)).max() < _MIN_SIMILARITY
-            self._checks.append((times[0], bool(failed)))
+            failed = not share_a_scene(self._known, signature(background))
+            self._checks.append((times[0], failed))
 
     def _judge(self) -> None:
         failed = [time for time, bad in self._checks if bad]

@@ -11,9 +11,9 @@ from htsnet_jax.console import log, without_warnings
 from htsnet_jax.errors import UserError
 from htsnet_jax.results.archive.archive import Archive, Pending
 from htsnet_jax.results.archive.entry import Entry
-from htsnet_jax.scoring.events import Event, with_clock
+from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.live import END, FAULT, START, Notice
-from htsnet_jax.video.faults import NOT_EXAMINED, Fault
+from htsnet_jax.video.faults import Fault
 from htsnet_jax.video.sources import Source
 
 _POLL_S = 0.5
@@ -75,10 +75,10 @@ class FolderWatch:
                     break
             if len(ready) > added + 1 and added:
                 log.warning(f"Scoring is {len(ready) - added} files behind.")
-            yield from self._broken()
+            yield from (broken := list(self._broken()))
             if added or self._open:
                 yield from self._notices(stopping=False)
-            changed |= bool(added)
+            changed |= bool(added or broken)
             if changed and time.monotonic() - written > _WRITE_EVERY_S:
                 self._write()
                 written, changed = time.monotonic(), False
@@ -134,8 +134,7 @@ class FolderWatch:
             if time.monotonic() - self._seen[path][1] > _BROKEN_AFTER_S:
                 log.error(cause)
                 del self._unreported[path]
-                fault = Fault(new.source.name, 1, 1, 0.0, new.origin.seconds or 0.0, NOT_EXAMINED)
-                yield FAULT, with_clock(fault, new.recording.start)
+                yield FAULT, self._archive.timeline.unread(new.source.name, new.origin)
 
     def _faults_of(self, entry: Entry) -> Iterator[Notice]:
         for fault in self._archive.timeline.summary(entry).faults:

@@ -34,6 +34,8 @@ _RETRY_S = (0.5, 10.0)
 """The wait before connecting again doubles from the first to the second."""
 _WARN_BEHIND_S, _SKIP_BEHIND_S = 5.0, 30.0
 _AT_THE_END_S = 2.0
+_BUFFERED_S = 2.0
+"""This much of a stream may have arrived while it was being opened."""
 _ADVICE = {
     True: "Check the address, the user and the password.",
     False: "A pipe needs a format that can be streamed, such as MPEG-TS or Matroska.",
@@ -98,7 +100,7 @@ class StreamWatch:
         if self._stop.is_set() or complete or not is_url(self._source):
             self._lost = None
             return True
-        log.warning(f"{self._name} is lost after {last_s:,.0f} s. Connecting again.")
+        log.warning(f"{self._name} is lost. Connecting again.")
         self._past, self._frames = events.scorer.past, self._frames + count
         self._seconds += last_s
         return False
@@ -113,7 +115,11 @@ class StreamWatch:
             yield frame
             now, decoded = time.monotonic(), time.thread_time()
             behind = max(0.0, behind + now - began - step)
-            self._lost = now - behind
+            # A decoder gives its last frames only once the silence has been noticed.
+            self._lost = min(now - behind, (self._lost or now) + 2 * step if count > 1 else now)
+            if frame.time_s < _BUFFERED_S:
+                began_at = datetime.now().astimezone() - timedelta(seconds=frame.time_s)
+                self._start = min(self._start, began_at)
             if behind > warned:
                 log.warning(f"Scoring is {behind:.0f} s behind {self._name}. Use a smaller stream.")
                 warned *= 2

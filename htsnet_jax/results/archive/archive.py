@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import absolute, atomic_folder
-from htsnet_jax.results.archive.entry import Entry, Origin, stamp_of
+from htsnet_jax.results.archive.entry import Entry, Origin, opening_of, stamp_of
 from htsnet_jax.results.archive.pasts import load_past, save_past
 from htsnet_jax.results.archive.store import Store
 from htsnet_jax.results.archive.timeline import Timeline
@@ -69,11 +69,27 @@ class Archive:
 
     def add(self, new: Pending, progress: Progress | None = None) -> Entry:
         """Scores a video, unless it has only been moved or touched."""
+        try:
+            entry = self._add(new, progress)
+        except (UserError, OSError):
+            self.store.unread[new.source.name] = new.origin
+            raise
+        self.store.unread = {
+            name: origin
+            for name, origin in self.store.unread.items()
+            if origin.path != new.origin.path and name != entry.name
+        }
+        return entry
+
+    def _add(self, new: Pending, progress: Progress | None) -> Entry:
         origin, store = replace(new.origin, digest=new.source.timed_digest()), self.store
+        if not new.recording.start:
+            origin = replace(origin, opening=opening_of(new.source))
         name = self._name(new, origin)
         known, source = store.entries.get(name), replace(new.source, name=name)
         same = known and known.origin.digest == origin.digest
         if known and same and not source.is_features and not self._lacks_overlay(known):
+            origin = replace(origin, first_path=known.origin.first_path or known.origin.path)
             entry = store.entries[name] = replace(known, origin=origin)
         else:
             entry = self._score(source, origin, new.recording, progress)
@@ -89,10 +105,10 @@ class Archive:
         """A stored video keeps its name, and another recording never takes it."""
         source, entries = new.source, self.store.entries
         if name := self._by_path.get(origin.path):
-            # A recorder that uses its file names again gives each recording its own time.
-            if None in (origin.created, earlier := entries[name].origin.created):
-                return name
-            return name if earlier == origin.created else self._free(source)
+            # A recorder may use its file names again.
+            old = entries[name].origin
+            pairs = (old.created, origin.created), (old.opening, origin.opening)
+            return self._free(source) if any(a and b and a != b for a, b in pairs) else name
         for wanted in (source.name, source.name.rpartition("/")[2]):
             stored = entries.get(self._taken.get(wanted.casefold(), ""))
             if stored and stored.origin.digest == origin.digest:
@@ -135,7 +151,8 @@ class Archive:
         events = [e for chain in timeline.chains() for e in timeline.events(chain, model.config)]
         summaries = [timeline.summary(entry) for entry in store.entries.values()]
         outcome = Outcome(store.out, store, model.threshold, events, summaries=summaries)
-        outcome = replace(outcome, reused=len(store) - self.scored, **details)
+        unread = [timeline.unread(name, origin) for name, origin in store.unread.items()]
+        outcome = replace(outcome, reused=len(store) - self.scored, unread=unread, **details)
         with atomic_folder(store.out) as folder:
             write_events(folder / EVENTS, events)
             write_faults(folder / FAULTS, outcome.faults)

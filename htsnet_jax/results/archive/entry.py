@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -10,11 +11,12 @@ from zipfile import BadZipFile
 import numpy as np
 
 from htsnet_jax.errors import UserError
-from htsnet_jax.files import atomic_folder, hash_json
+from htsnet_jax.files import atomic_folder, hash_arrays, hash_json
 from htsnet_jax.results.summary import Summary
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.fragments import Fragment, Fragments
 from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.video.decode import read_frames
 from htsnet_jax.video.faults import Fault
 from htsnet_jax.video.recorder.names import without_extension
 from htsnet_jax.video.recorder.times import Recording, recording_at
@@ -35,10 +37,15 @@ class Origin:
     fps: float | None = None
     seconds: float | None = None
     created: str | None = None
-    """The last two are from the container."""
+    """These two are from the container."""
+    opening: str = ""
+    """A hash of the first picture. A file that grows keeps it."""
+    first_path: str = ""
+    """Where a moved video was when it was scored. Its time and its camera stay those."""
 
     def recording(self, name: str, date_order: str | None) -> Recording:
-        path = without_extension(Path(self.path), name) if self.path else Path(name)
+        first = self.first_path or self.path
+        path = without_extension(Path(first), name) if first else Path(name)
         created = datetime.fromisoformat(self.created) if self.created else None
         return recording_at(path, date_order, self.seconds, created)
 
@@ -48,6 +55,11 @@ def stamp_of(source: Source) -> str:
     stats = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
     per_row = source.frames_per_row if source.is_features else None
     return hash_json([stats, source.fps and float(source.fps), per_row])[:16]
+
+
+def opening_of(source: Source) -> str:
+    frames = () if source.is_features else read_frames(source, quiet=True)
+    return hash_arrays(islice((frame.picture.glance() for frame in frames if frame.picture), 1))
 
 
 @dataclass(frozen=True)

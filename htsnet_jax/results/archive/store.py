@@ -9,7 +9,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -40,6 +40,8 @@ class Store(Sequence[FrameScores]):
         self.out, self.folder, self.model = out, out / _STORE, model
         self.entries: dict[str, Entry] = {}
         """By name, in the order in which they were stored."""
+        self.unread: dict[str, Origin] = {}
+        """The videos that could not be scored, by name."""
         self.date_order: str | None = None
         self._method = hash_weights(model.variables)
         self._rows: list[list[int]] = []
@@ -56,7 +58,7 @@ class Store(Sequence[FrameScores]):
         )
         if record and (record["method"] != store._method or record["labels"]):
             what = "labelled test videos" if record["labels"] else "another run or method"
-            raise UserError(f"{out} holds results for {what}. Choose another --out, or remove it.")
+            raise UserError(f"{out} holds results for {what}. Choose another --out.")
         if record and "format" in record:
             migrations.format_of(out, record)
         store.folder.mkdir(parents=True, exist_ok=True)
@@ -126,7 +128,8 @@ class Store(Sequence[FrameScores]):
                 self._rows.append([entry.number, path.stat().st_size])
         finally:
             self._cut_scores()
-        index = {"date_order": self.date_order, "rows": self._rows}
+        index: dict[str, Any] = {"date_order": self.date_order, "rows": self._rows}
+        index["unread"] = {name: asdict(origin) for name, origin in self.unread.items()}
         write_text(
             self.folder / _INDEX, json.dumps(index | {"entries": [*map(Entry.to_json, entries)]})
         )
@@ -157,6 +160,7 @@ class Store(Sequence[FrameScores]):
             index = json.loads((self.folder / _INDEX).read_bytes())
             known = {stored["number"]: Entry.from_json(stored) for stored in index["entries"]}
             self.date_order, self._rows = index["date_order"], index["rows"]
+            self.unread = {name: Origin(**origin) for name, origin in index["unread"].items()}
             self._next = max(known, default=0) + 1
         numbers = (path.stem for path in self.folder.glob("*.npz"))
         for number in sorted(int(stem) for stem in numbers if stem.isdecimal()):

@@ -11,6 +11,7 @@ from htsnet_jax.results.report.clips import Footage
 from htsnet_jax.results.summary import Summary
 from htsnet_jax.scoring.events import Event, with_clock
 from htsnet_jax.scoring.fragments import assemble
+from htsnet_jax.video.faults import NOT_EXAMINED, Fault
 from htsnet_jax.video.recorder.times import Recording, timestamp
 from htsnet_jax.video.sources import Source
 
@@ -84,15 +85,21 @@ class Timeline:
         faults = [with_clock(fault, start) for fault in entry.summary.faults]
         return replace(entry.summary, start=start, camera=camera, faults=faults)
 
+    def unread(self, name: str, origin: Origin) -> Fault:
+        """The fault for a video that could not be scored."""
+        fault = Fault(name, 1, 1, 0.0, origin.seconds or 0.0, NOT_EXAMINED)
+        return with_clock(fault, self.recording(name, origin).start)
+
     def footage(self, following: dict[str, Entry], name: str, until_s: float) -> list[Footage]:
-        """A video and those that follow it, as far as their files are as they were scored."""
+        """The first unbroken files from a video on that are still as they were scored."""
         entry, offset = self._entries.get(name), 0.0
         found: list[Footage] = []
         while entry and offset <= until_s and entry.origin.path:
             source = Source(entry.name, Path(entry.origin.path), fps=entry.origin.fps)
-            if not source.path.exists() or stamp_of(source) != entry.origin.stamp:
+            end = offset + entry.summary.end_s
+            if source.path.exists() and stamp_of(source) == entry.origin.stamp:
+                found.append(Footage(source, offset, end, entry.origin.digest))
+            elif found:
                 break
-            found.append(Footage(source, offset, entry.origin.digest))
-            offset += entry.summary.end_s
-            entry = following.get(entry.name)
+            entry, offset = following.get(entry.name), end
         return found

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,15 +36,16 @@ _BOX_COLOUR = (255, 40, 20)
 
 
 class Footage(NamedTuple):
-    """A video, and when it begins on the clock of an event's first video."""
+    """A video, and when it begins and ends on the clock of an event's first video."""
 
     source: Source
     start_s: float
+    end_s: float
     digest: str
 
 
 FootageOf = Callable[[str, float], Sequence[Footage]]
-"""Gives a video and those that follow it, up to a time. None of them if it has been deleted."""
+"""Gives a video and those that follow it, up to a time. Deleted ones are left out."""
 
 
 @dataclass(frozen=True)
@@ -86,12 +88,15 @@ def clips_of(events: Sequence[Event], out: Path, footage_of: FootageOf) -> dict[
         for event in events:
             moment, start, end = _period(event)
             own = [c for c in stored[file_name(event.video)] if c.start_s <= moment <= c.end_s]
-            whole = [clip for clip in own if (clip.start_s, clip.end_s) == (start, end)]
-            if not whole and (footage := footage_of(event.video, end)):
-                picture = out / CLIPS / f"{file_name(event.video)}_{start}-{end}s.jpg"
-                whole = _cut(Clip(picture, start, end), footage, moment, event)
-            if whole or own:
-                clips[event] = (whole or own)[0]
+            if footage := footage_of(event.video, end):
+                start, end = max(start, int(footage[0].start_s)), min(end, ceil(footage[-1].end_s))
+                name = f"{file_name(event.video)}_{start}-{end}s.jpg"
+                wanted = Clip(out / CLIPS / name, start, end)
+                if start <= moment <= end and wanted not in own:
+                    own = _cut(wanted, footage, moment, event) + own
+            own.sort(key=lambda clip: (clip.start_s, clip.end_s) != (start, end))
+            if own:
+                clips[event] = own[0]
             update(advance=1)
     return clips
 
@@ -104,7 +109,7 @@ def _period(event: Event) -> tuple[float, int, int]:
     margin = max(_MARGIN_S, (_SHORTEST_S - event.end_s + event.start_s) / 2)
     first, last = max(0.0, event.start_s - margin), event.end_s + margin
     start = max(first, min(moment - _LONGEST_S / 2, last - _LONGEST_S))
-    return moment, int(start), int(np.ceil(min(last, start + _LONGEST_S)))
+    return moment, int(start), ceil(min(last, start + _LONGEST_S))
 
 
 def _cut(clip: Clip, footage: Sequence[Footage], moment_s: float, event: Event) -> list[Clip]:
@@ -126,7 +131,7 @@ def _cut(clip: Clip, footage: Sequence[Footage], moment_s: float, event: Event) 
 
 
 def _frames(footage: Sequence[Footage], start_s: float, end_s: float) -> Iterator[Frame]:
-    for source, offset, _ in footage:
+    for source, offset, *_ in footage:
         for frame in read_frames(source, quiet=True, start_s=max(0.0, start_s - offset)):
             if offset + frame.time_s > end_s:
                 return

@@ -37,7 +37,8 @@ _HOUR_AND_REST = re.compile(
 )
 _HOUR_ALONE = re.compile(r"(?:^[-_ T]?|/)(?P<h>[01][0-9]|2[0-3])[hH]?(?![0-9])(?=[^/]*$)")
 _ABOUT_AN_HOUR_S = (3300, 3900)
-_COUNTERS = re.compile(r"[0-9]{4,}|[0-9]{2}(?:[-.:][0-9]{2}){2}")
+_COUNTERS = re.compile(r"[0-9]{4,}|[0-9]{2}(?:[-.:][0-9]{2}){2}|\[[A-Z]\]|(?:_[0-9A-F]{7,}){2}$")
+"""Numbers, end times, Dahua's kind of recording, and Reolink's flags and file size."""
 _NUMBERED = re.compile(
     r"[-_. :T]*(?:[0-9]+[-_. :TYMDHS]*)+|(?:day|hour|week|month)[-_ ]?[0-9]+", re.IGNORECASE
 )
