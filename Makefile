@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint accelerator-check
 
 demo: $(VENV)/installed
 	$(BIN)/htsnet train --out runs/demo
@@ -14,6 +14,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# It runs in your own environment, which has the JAX for your hardware.
+accelerator-check:
+	$(PYTHON) benchmarks/accelerator_check.py
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -12,15 +12,19 @@ from htsnet_jax.config import CELL, Config
 BRANCHES = ("similarity", "temporal")
 
 
-def motion_features(pixels: Tensor, scales: tuple[int, ...]) -> Tensor:
-    """The same sums of slices as in JAX. PyTorch's own pooling has not been timed against them."""
+def motion_features(pixels: Tensor, scales: tuple[int, ...], own_pooling: bool) -> Tensor:
+    """With PyTorch's own pooling, or with sums of slices as in JAX."""
 
     def pool(x: Tensor, by: int) -> Tensor:
+        if own_pooling or by == 1:
+            return f.avg_pool2d(x, by) if by > 1 else x
         rows = sum(x[..., i::by, :] for i in range(by))
         return sum(rows[..., i::by] for i in range(by)) / by**2
 
     def blur(x: Tensor, pad: int) -> Tensor:
         x = f.pad(x, (pad,) * 4, "replicate")
+        if own_pooling:
+            return f.avg_pool2d(x, 3, 1)
         rows = x[..., 2:, :] + x[..., 1:-1, :] + x[..., :-2, :]
         return (rows[..., 2:] + rows[..., 1:-1] + rows[..., :-2]) / 9
 
@@ -42,10 +46,10 @@ def motion_features(pixels: Tensor, scales: tuple[int, ...]) -> Tensor:
 
 
 class Encoder(nn.Module):
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, own_pooling: bool) -> None:
         super().__init__()
         settings, width = config.encoder, config.encoder.width
-        self.scales = config.flow.scales
+        self.scales, self.own_pooling = config.flow.scales, own_pooling
         inputs = 1 + len(self.scales) * (4 * (config.footage.frames - 1) + 1)
         stem = nn.Conv2d(inputs, width, 1, bias=False)
         blocks = (nn.Conv2d(width, width, 3, padding=1, bias=False) for _ in range(settings.blocks))
@@ -57,7 +61,7 @@ class Encoder(nn.Module):
         self.top_cells = settings.top_cells
 
     def forward(self, segments: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
-        x = motion_features(segments.float(), self.scales)
+        x = motion_features(segments.float(), self.scales, self.own_pooling)
         x = x.contiguous(memory_format=torch.channels_last)
         for i, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
             y = f.relu(norm(conv(x)))
@@ -70,7 +74,8 @@ class Encoder(nn.Module):
         by_row, by_column = blend(rows, len(self.places)), blend(columns, self.places.shape[1])
         learned = torch.einsum("nia,abc,njb->nijc", by_row, self.places, by_column)
         grid = torch.stack(torch.broadcast_tensors(rows[:, :, None], columns[:, None]), dim=-1)
-        x = torch.cat([x.permute(0, 2, 3, 1), learned, 4 * grid - 2], dim=-1)
+        position = torch.cat([learned, 4 * grid - 2], dim=-1).expand(len(x), -1, -1, -1)
+        x = torch.cat([x.permute(0, 2, 3, 1), position], dim=-1)
         features = f.relu(self.linears[1](f.relu(self.linears[0](x))))
         heat = self.linears[2](features)[..., 0]
         top, where = heat.flatten(1).topk(self.top_cells)
@@ -120,20 +125,21 @@ class Head(nn.Module):
 
 
 class Twin(nn.Module):
-    def __init__(self, config: Config, variables: Any) -> None:
+    def __init__(self, config: Config, variables: Any, own_pooling: bool) -> None:
         super().__init__()
-        self.encoder, self.head = Encoder(config), Head(config)
+        self.encoder, self.head = Encoder(config, own_pooling), Head(config)
         self.load_state_dict(state_dict(variables), strict=False)
         self.encoder.convs.to(memory_format=torch.channels_last)
 
-    def score(self, segments: Tensor) -> Tensor:
+    def encode(self, segments: Tensor) -> tuple[Tensor, ...]:
+        """Whole frames share one position embedding."""
         rows, columns = (
-            ((torch.arange(side // CELL, device=segments.device) + 0.5) * CELL / side).expand(
-                len(segments), -1
-            )
+            (torch.arange(side // CELL, device=segments.device)[None] + 0.5) * CELL / side
             for side in segments.shape[2:]
         )
-        _, logit, feature = self.encoder(segments, rows, columns)
+        return self.encoder(segments, rows, columns)[1:]
+
+    def score(self, logit: Tensor, feature: Tensor) -> Tensor:
         return self.head(logit[None], feature[None])[0].sigmoid()
 
     def loss(
@@ -160,7 +166,8 @@ class Twin(nn.Module):
         decayed = {"params": [p for p in self.parameters() if p.ndim > 1]}
         others = {"params": [p for p in self.parameters() if p.ndim <= 1], "weight_decay": 0}
         decay = config.training.weight_decay
-        return torch.optim.AdamW([decayed, others], rate, weight_decay=decay, fused=True)
+        options = {"fused": True, "capturable": self.encoder.places.is_cuda}
+        return torch.optim.AdamW([decayed, others], rate, weight_decay=decay, **options)
 
 
 def make_sequences(logit: Tensor, anomalous: Tensor, *draws: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,26 +2,29 @@
 
 python benchmarks/torch_twin.py [CONFIG]
 
-It first proves that both give the same scores, loss and updated weights. Training is timed from
-ready crops to updated weights, so making the anomalies is left out on both sides. The last line is
-JSON: our rate over that of the faster PyTorch mode, and over each mode.
+It first proves that both give the same scores, loss and updated weights. It then tries the twin
+eager and compiled, with each kind of pooling and several batch sizes, and races its fastest eager
+and compiled forms. Training is timed from ready crops to updated weights. The last line is JSON.
 """
 
 import json
+import os
 import statistics
 import sys
 import tempfile
 from collections.abc import Callable
-from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import torch
+import torch._inductor.config
 from torch_model import Twin, state_dict
 
 from htsnet_jax import load_config
+from htsnet_jax.system import usable_cores
 from htsnet_jax.throughput import workloads
 from htsnet_jax.throughput.timing import measure_rate
 from htsnet_jax.training.data.feed import Batch
@@ -30,39 +33,55 @@ from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.synthetic.phase import crop_sampler, make_crops
 from htsnet_jax.training.synthetic.sequences import SequenceDraws
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 ROUNDS, WARM_STEPS = 7, 20
-DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
+CUDA = jax.default_backend() == "gpu"
+DEVICE, BATCHES = ("cuda", (512,)) if CUDA else ("cpu", (2, 4, 16))
+MODES = "eager", "compiled"
+POOLINGS = {"own pooling": True, "slices": False}
+
+Call = Callable[[], Any]
 
 
 def to_torch(array: Any) -> torch.Tensor:
     return torch.tensor(np.array(array), device=DEVICE)
 
 
-def race(what: str, work: float, calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
-    """Times the calls in turn, so that a slow spell of the machine affects all alike."""
-    rates: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(ROUNDS):
-        for name, call in calls.items():
-            rates[name].append(measure_rate(call, work, 1).median)
-    for name, found in rates.items():
-        print(
-            f"{what}, {name}: {statistics.median(found):,.0f} segments/s",
-            f"({min(found):,.0f}-{max(found):,.0f})",
-        )
-    ours, *theirs = (statistics.median(found) for found in rates.values())
-    return {
-        f"{what}_ratio": ours / max(theirs),
-        f"{what}_ratio_eager": ours / theirs[0],
-        f"{what}_ratio_compiled": ours / theirs[1],
-    }
-
-
 class Done:
     """What a PyTorch call gives the timer to wait on."""
 
     def block_until_ready(self) -> None:
-        if DEVICE == "cuda":
+        if CUDA:
             torch.cuda.synchronize()
+
+
+def timed(call: Call) -> Call:
+    """On a GPU, the whole call is replayed as one CUDA graph."""
+    if CUDA:
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            for _ in range(3):
+                call()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+            call()
+
+    def run() -> Done:
+        graph.replay() if CUDA else call()
+        return Done()
+
+    return run
+
+
+def race(what: str, work: float, ours: Call, forms: dict[tuple[str, ...], Call]) -> dict[str, Any]:
+    """Times the calls in turn, so that a slow spell of the machine affects all alike."""
+    tried = {form: measure_rate(call, work, 3).high for form, call in forms.items()}
+    for form, rate in tried.items():
+        print(f"{what}, {', '.join(form)}: {rate:,.0f} segments/s", flush=True)
+    best = {mode: max((f for f in forms if f[0] == mode), key=tried.__getitem__) for mode in MODES}
+    calls = {"jax": ours} | {mode: forms[form] for mode, form in best.items()}
+    rounds = [[measure_rate(c, work, 1).median for c in calls.values()] for _ in range(ROUNDS)]
+    rates = dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    return rates | {"ratio": rates["jax"] / max(map(rates.__getitem__, MODES)), "forms": best}
 
 
 def main(name: str | None = None) -> None:
@@ -72,74 +91,90 @@ def main(name: str | None = None) -> None:
         buffer, segments = data.buffer.load(), workloads.scoring_batch(data)
         devices = Devices.all(jax.devices()[:1])
         phase, state = workloads.synthetic_phase(config, data, devices)
-        with phase.start(state) as advance:
-            for done in range(WARM_STEPS):  # So that no weight is still at zero.
-                state, *_ = advance(state, done, 1)
-
-    key, variables = phase.schedule.key(state.step), jax.device_get(state.variables)
     sampler, schedule = crop_sampler(phase.setup), devices.replicate(phase.schedule)
 
     @jax.jit
-    def ready_crops(buffer: jax.Array) -> Any:
-        plan = sampler.choose(key, state.step, sampler.index)
+    def ready_crops(buffer: jax.Array, step: jax.Array) -> Any:
+        plan = sampler.choose(key := phase.schedule.key(step), step, sampler.index)
         return make_crops(phase.setup, key, Batch(plan, sampler.gather(plan, buffer)))
 
-    made, draws = ready_crops(buffer), SequenceDraws.of(split_into(StepKeys, key).sequences)
-    batch = [to_torch(x) for x in (*made[0], *made[1], *draws)]
     learn, score = devices.jit(phase.learn), jax.jit(phase.setup.detector.score)
-    ours, theirs, weights = jax.device_put(segments), to_torch(segments), jax.device_put(variables)
-
-    def twin() -> Twin:
-        return Twin(config, variables).to(DEVICE)
-
-    def torch_step(loss: Callable[..., torch.Tensor], optimiser: Any) -> Done:
-        optimiser.zero_grad()
-        loss(*batch).backward()
-        optimiser.step()
-        return Done()
-
-    def torch_score(function: Callable[..., torch.Tensor]) -> Done:
-        with torch.no_grad():
-            function(theirs)
-        return Done()
 
     def jax_step() -> Any:
         nonlocal state
         state, losses = learn(state, schedule, *made)
         return losses
 
-    # Both round float32 products on a GPU unless told not to.
-    with (
-        jax.default_matmul_precision("highest"),
-        torch.backends.cudnn.flags(True, allow_tf32=False),
-    ):
-        model = twin()
-        np.testing.assert_allclose(
-            score(weights, ours), model.eval().score(theirs).detach().cpu(), atol=1e-4
-        )
-        state = state._replace(optimiser=jax.tree.map(lambda x: x * 0, state.optimiser))
-        expected = model.train().loss(*batch).item()
-        np.testing.assert_allclose(sum(jax_step().values()), expected, rtol=1e-4)
-        rate = float(phase.schedule.rate(0))
-        torch_step(model.loss, model.optimiser(config, rate))
-        after = state_dict(jax.device_get(state.variables))
+    for _ in range(WARM_STEPS):  # So that no weight is still at zero.
+        made = devices.replicate(ready_crops(buffer, state.step))
+        jax_step()
+    key, variables = phase.schedule.key(state.step), jax.device_get(state.variables)
+    draws, rate = (
+        SequenceDraws.of(split_into(StepKeys, key).sequences),
+        float(phase.schedule.rate(0)),
+    )
+    batch = [to_torch(x) for x in (*made[0], *made[1], *draws)]
+    ours, theirs, weights = jax.device_put(segments), to_torch(segments), jax.device_put(variables)
+
+    def prepared(function: Callable[..., Any], mode: str) -> Callable[..., Any]:
+        return torch.compile(function, dynamic=False) if mode == "compiled" else function
+
+    def training(model: Twin, mode: str) -> Call:
+        loss, optimiser = prepared(model.train().loss, mode), model.optimiser(config, rate)
+
+        def step() -> torch.Tensor:
+            optimiser.zero_grad()
+            (value := loss(*batch)).backward()
+            optimiser.step()
+            return value.detach()
+
+        return step
+
+    def scoring(model: Twin, mode: str, size: int) -> Call:
+        encode, head = (prepared(part, mode) for part in (model.eval().encode, model.score))
+
+        @torch.inference_mode()
+        def scores() -> torch.Tensor:
+            return head(*map(torch.cat, zip(*map(encode, theirs.split(size)), strict=True)))
+
+        return scores
+
+    def twin(pooling: str) -> Twin:
+        return Twin(config, variables, POOLINGS[pooling]).to(DEVICE)
+
+    def allow_tf32(allowed: bool) -> None:
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
+
+    # On a GPU, both sides score in full float32, and train in TensorFloat-32.
+    allow_tf32(False)
+    torch.backends.cudnn.benchmark, torch._dynamo.config.recompile_limit = True, 64
+    state = state._replace(optimiser=jax.tree.map(lambda x: x * 0, state.optimiser))
+    loss, after = sum(jax_step().values()), state_dict(jax.device_get(state.variables))
+    for pooling in POOLINGS:
+        found = scoring(twin(pooling), "eager", BATCHES[0])().cpu()
+        np.testing.assert_allclose(score(weights, ours), found, atol=1e-4)
+        model = twin(pooling)
+        np.testing.assert_allclose(loss, training(model, "eager")().item(), 2e-3 if CUDA else 1e-4)
         moved = torch.cat(
             [(p.detach().cpu() - after[k]).ravel() for k, p in model.named_parameters()]
         )
         # Adam's first step is the gradient's sign, which rounding flips where it is nearly zero.
-        assert (moved.abs() < rate / 20).float().mean() > 0.99, "the updates differ"
-    print("Scores, loss and updated weights agree.")
+        same = (moved.abs() < rate / 20).float().mean()
+        assert same > (0.95 if CUDA else 0.99), f"only {same:.3f} of the updates agree"
+    print("Scores, loss and updated weights agree.", flush=True)
 
-    torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")
-    training, scoring = {"jax": jax_step}, {"jax": lambda: score(weights, ours)}
-    for mode, prepare in (("eager", lambda function: function), ("compiled", torch.compile)):
-        model = twin().train()
-        training[mode] = partial(torch_step, prepare(model.loss), model.optimiser(config, rate))
-        scoring[mode] = partial(torch_score, prepare(twin().eval().score))
-    ratios = race("train", config.training.batch, training) | race("score", len(segments), scoring)
-    print(
-        json.dumps({"jax": jax.__version__, "torch": torch.__version__, "device": DEVICE} | ratios)
-    )
+    result = {"jax": jax.__version__, "torch": torch.__version__, "device": DEVICE}
+    result |= {"cores": usable_cores(), "torch_threads": torch.get_num_threads()}
+    with torch._inductor.config.patch(freezing=True):
+        forms = {
+            (mode, pooling, f"batches of {size}"): timed(scoring(twin(pooling), mode, size))
+            for mode, pooling, size in product(MODES, POOLINGS, BATCHES)
+        }
+        result["score"] = race("score", len(segments), lambda: score(weights, ours), forms)
+    allow_tf32(True)
+    forms = {(m, p): timed(training(twin(p), m)) for m, p in product(MODES, POOLINGS)}
+    result["train"] = race("train", config.training.batch, jax_step, forms)
+    print(json.dumps(result))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The appearance cue: stills, the edges to the memory, and what they find."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,23 +42,34 @@ def test_the_median_equals_numpys(seed):
     np.testing.assert_array_equal(jax.jit(median)(values), np.median(values, axis=1))
 
 
+NUMBERS = partial(MAKER.frames_of, lambda numbers: numbers)
+
+
+def frames_of(valid, at):
+    """The segments' numbers, which must be the same from NumPy and from JAX."""
+    np.testing.assert_equal(
+        found := NUMBERS(valid, at), jax.device_get(jax.jit(NUMBERS)(valid, at))
+    )
+    return found
+
+
 @given(st.lists(st.booleans(), min_size=40, max_size=40))
 def test_a_still_is_made_of_nearby_valid_segments(flags):
     valid, at = np.array(flags), np.arange(40)
-    frames = np.array(jax.jit(MAKER.frames_around)(valid, at))[valid]
+    frames = frames_of(valid, at).around[valid]
     assert valid[frames].all()
     assert (abs(frames - at[valid, None]) <= MAKER.span).all()
 
 
 def test_a_still_keeps_its_full_span_at_the_ends_of_a_video():
-    frames = jax.jit(MAKER.frames_around)(np.ones(40, bool), np.array([0, 20, 39]))
+    frames = frames_of(np.ones(40, bool), np.array([0, 20, 39])).around
     assert frames.tolist() == [[0, 3, 6, 9, 12], [14, 17, 20, 23, 26], [27, 30, 33, 36, 39]]
 
 
 @pytest.mark.parametrize("arrival", [0, 3, 35])
 def test_the_past_still_shows_a_change_once_it_has_stayed_for_the_stated_time(arrival):
     at = np.arange(80)
-    frames, exists = jax.jit(MAKER.frames_before)(np.ones(80, bool), at)
+    _, frames, exists = frames_of(np.ones(80, bool), at)
     shown = np.array(exists) & (np.median(np.array(frames) >= arrival, axis=1) == 1)
     np.testing.assert_array_equal(shown, at >= arrival + 20)
 

@@ -1,14 +1,16 @@
-from functools import partial
-
 import jax
 import numpy as np
 import pytest
 from scipy import ndimage
 
 from htsnet_jax.config import Flow
-from htsnet_jax.model.motion.flow import cell_flow, motion_features
+from htsnet_jax.model.motion.flow import cell_maps, motion_features
 
-flow = jax.jit(partial(cell_flow, damping=5.0), static_argnums=1)
+
+def flow(frames, scale):
+    maps = jax.jit(cell_maps, static_argnums=1)(frames, Flow(scales=(scale,), damping=5.0))
+    down, right, _, residual, texture = (np.moveaxis(x, -1, 0) for x in maps.flow[0])
+    return down, right, residual / 2, texture
 
 
 def drifting(velocity, frames=3, side=48):
@@ -36,6 +38,19 @@ def test_flow_is_the_damped_least_squares_fit_around_a_cell():
     expected = np.linalg.solve(slopes.T @ slopes + 5 * 144 * np.eye(2), -slopes.T @ change)
     down, right, *_ = flow(frames[None], 1)
     np.testing.assert_allclose([down[0, 0, 3, 4], right[0, 0, 3, 4]], expected, atol=1e-4)
+
+
+def test_bytes_give_the_features_of_floats_even_at_full_contrast():
+    frames = (
+        np.random.default_rng(0)
+        .choice(np.uint8([0, 255]), (2, 3, 3, 9))
+        .repeat(12, 2)
+        .repeat(12, 3)
+    )
+    features = jax.jit(motion_features, static_argnums=1)
+    np.testing.assert_allclose(
+        features(frames, Flow()), features(frames.astype("f"), Flow()), atol=1e-4
+    )
 
 
 def test_a_change_of_light_is_residual_and_a_blank_picture_is_still():

@@ -12,6 +12,7 @@ from htsnet_jax import UserError
 from htsnet_jax.config import Footage
 from htsnet_jax.datasets.demo import render
 from htsnet_jax.video.decode import read_frames
+from htsnet_jax.video.decode.frame import size_within
 from htsnet_jax.video.sources import Source
 from htsnet_jax.video.working_frames import working_size
 from tests.helpers import read_csv, read_samples, remux, write_video
@@ -204,7 +205,7 @@ def test_pixels_that_are_not_square_set_the_working_size_and_the_pictures(tmp_pa
     path = write_video(tmp_path / "a.mkv", CLIP[:, :, ::2], **{"x264-params": "sar=2/1"})
     source = Source("a", path)
     assert working_size(source, Footage()) == (96, 128)
-    assert next(read_frames(source)).picture.thumbnail(360).shape == (96, 128, 3)
+    assert size_within(next(read_frames(source)).picture, 360) == (128, 96)
 
 
 @pytest.mark.parametrize(

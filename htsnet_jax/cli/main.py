@@ -1,5 +1,6 @@
 """The `htsnet` command."""
 
+import gc
 import json
 import logging
 import os
@@ -27,6 +28,8 @@ _URL = re.compile(r"\b((?:rtsps?|rtmps?|https?)://)(?:\S*[@?=]\S*)", re.IGNORECA
 
 def main(arguments: Sequence[str] | None = None) -> int:
     messages.show_log()
+    # Importing and tracing make many objects, and collecting after every 700 slows the start.
+    gc.set_threshold(50_000)
     # JAX would take 75% of a GPU at once, and leave no room for a second job.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # Orbax logs every save through absl.
@@ -107,6 +110,7 @@ def _cache_compilations(config: Config | None) -> None:
         with suppress(OSError):
             folder = cache_folder((config or Config()).machine)
             jax.config.update("jax_compilation_cache_dir", str(folder / "xla"))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def _evaluate(

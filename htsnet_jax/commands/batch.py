@@ -1,7 +1,7 @@
 """Scores many videos in memory, for eval, calibrate and validation."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,28 +15,32 @@ from htsnet_jax.results.record import hash_weights
 from htsnet_jax.results.report.clips import Footage
 from htsnet_jax.results.summary import Summary
 from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.reading import Reading, readings
 from htsnet_jax.scoring.videos import Progress, score_video
 from htsnet_jax.video.decode import recording_of
 from htsnet_jax.video.sources import Source
 
 
 def score_each(
-    sources: Sequence[Source], score: Callable[[int, Progress], object], alone: bool = True
+    model: Model,
+    sources: Sequence[Source],
+    score: Callable[[int, Progress, Reading], object],
+    alone: bool = True,
 ) -> dict[str, str]:
     """Calls `score` with each source's index, even after one fails. Gives each failure's cause.
 
     If these sources are `alone`, with no earlier results beside them, at least one must be scored.
     """
     failures = {}
-    with progress_bar("Scoring", len(sources)) as update:
+    with progress_bar("Scoring", len(sources)) as update, closing(readings(model, sources)) as each:
 
         def advance(done: int, share: float) -> None:
             update(completed=done + share)
 
-        for done, source in enumerate(sources):
+        for done, (source, reading) in enumerate(zip(sources, each, strict=True)):
             update(completed=done, note=source.name)
             try:
-                score(done, partial(advance, done))
+                score(done, partial(advance, done), reading)
             except (UserError, OSError) as error:
                 failures[source.name] = str(error)
                 if len(sources) == 1 and alone:
@@ -74,17 +78,17 @@ class Batch:
         """Scores each video by itself. The `masked` ones keep their heat maps."""
         videos, events, summaries = [], [], []
 
-        def score(index: int, progress: Progress) -> None:
+        def score(index: int, progress: Progress, reading: Reading) -> None:
             source = self.sources[index]
             heat, recording = self.overlay or source.name in masked, recording_of(source)
-            video, found = score_video(self.model, source, heat, progress)
+            video, found = score_video(self.model, source, heat, progress, reading)
             videos.append(video)
             events.extend(found)
             summaries.append(
                 replace(Summary.of(video), start=recording.start, camera=recording.camera)
             )
 
-        failures = score_each(self.sources, score)
+        failures = score_each(self.model, self.sources, score)
         return Outcome(out, videos, self.model.threshold, events, failures, summaries=summaries)
 
     def write(self, outcome: Outcome, provenance: Provenance) -> Outcome:

@@ -42,8 +42,9 @@ def predict(
         archive = Archive(store, date_order, overlay)
         pending = archive.pending(sources)
         failures = score_each(
+            model,
             [new.source for new in pending],
-            lambda i, progress: archive.add(pending[i], progress),
+            lambda i, progress, reading: archive.add(pending[i], progress, reading),
             alone=not store.entries,
         )
         demonstration = folder.tested_on.data is None

@@ -21,10 +21,11 @@ from htsnet_jax.config import Config
 from htsnet_jax.errors import UserError
 from htsnet_jax.model import resnet
 from htsnet_jax.model.appearance.network import AppearanceCue
-from htsnet_jax.model.appearance.stills import StillMaker
+from htsnet_jax.model.appearance.stills import StillFrames, StillMaker
 from htsnet_jax.model.encoding import Encoder, Encoding, Positions
 from htsnet_jax.model.head import GraphHead
 from htsnet_jax.model.motion.encoder import MotionEncoder
+from htsnet_jax.model.motion.flow import cell_maps
 from htsnet_jax.model.novelty import NoveltyCue
 from htsnet_jax.model.own_encoder import OwnFeatureEncoder, OwnFrameEncoder
 from htsnet_jax.model.pattern import PatternClassifier
@@ -102,9 +103,13 @@ class Detector:
             variables["memory"] = self.novelty.empty_memory(self.spec.feature_dim)
         return variables
 
+    def shapes(self) -> Variables:
+        """The shapes and types of the variables."""
+        return jax.eval_shape(lambda: self.init(jax.random.key(0)))
+
     @_exact
     def encode_cues(
-        self, variables: Variables, segments: Real[Array, "n ..."]
+        self, variables: Variables, segments: Real[Array, "n ..."], **known: Any
     ) -> tuple[Encoding, Float[Array, "n ..."]]:
         """Encodes whole segments, and gives what the second cue keeps of each, if there is one."""
         if self.spec.kind is InputKind.BACKBONE:
@@ -114,7 +119,33 @@ class Detector:
             kept = self.appearance.stills.thumbnails(segments[:, segments.shape[1] // 2])
         if self.novelty:
             kept = self.novelty.embed(variables["memory"], segments)
-        return self.encode(variables, segments), kept
+        encoding: Any = self.encoder.apply(_encoder_variables(variables), segments, **known)
+        return encoding, kept
+
+    def encode_strip(
+        self, variables: Variables, frames: Real[Array, "m ..."], starts: Int[Array, " n"]
+    ) -> tuple[Encoding, Float[Array, "n ..."]]:
+        """The same for segments that begin at `starts`. Where they overlap, they share the flow."""
+        length, maps = self.spec.segment_shape[0], None
+        if type(self.encoder) is MotionEncoder:
+            maps = cell_maps(frames[None], self.encoder.flow)
+
+        def encode(starts: Array) -> Any:
+            segments = jax.vmap(partial(jax.lax.dynamic_slice_in_dim, frames, slice_size=length))(
+                starts
+            )
+            if maps is None:
+                return self.encode_cues(variables, segments)
+            inputs = jax.vmap(partial(maps.inputs, frames=length))(starts)[:, 0]
+            return self.encode_cues(variables, segments, inputs=inputs)
+
+        return _in_batches(encode, starts, self._encoded_at_once)
+
+    @property
+    def _encoded_at_once(self) -> int:
+        """A CPU's cache holds the layers of only a few segments of frames."""
+        on_cpu = jax.default_backend() == "cpu" and self.spec.kind is InputKind.FRAMES
+        return scoring_batch_size() // (2 if on_cpu else 1)
 
     def encode(
         self,
@@ -158,16 +189,12 @@ class Detector:
 
     @_exact
     def compare(
-        self,
-        variables: Variables,
-        thumbnails: Float[Array, "n h w"],
-        mask: Bool[Array, " n"],
-        at: Int[Array, " m"],
+        self, variables: Variables, frames: StillFrames
     ) -> tuple[Float[Array, " m"], Float[Array, "m rows columns"]]:
-        """The appearance cue's logits and heat maps, for some of a video's segments."""
+        """The appearance cue's logits and heat maps, for the segments that have these stills."""
         assert self.appearance
         params, memory = variables["params"]["appearance"], variables["memory"]
-        logit, heat = self.appearance.score(params, memory, thumbnails, mask, at)
+        logit, heat = self.appearance.score(params, memory, frames)
         return logit, self.appearance.on_motion_cells(heat, self.spec.size)
 
     def evidence(
@@ -226,13 +253,19 @@ class Detector:
         self.spec.check_segments(segments, mask)
         segments, count = jnp.asarray(segments), len(segments)
         mask = jnp.ones(count, bool) if mask is None else jnp.asarray(mask, bool)
-        (_, logit, feature, _), kept = _in_batches(partial(self.encode_cues, variables), segments)
+        (_, logit, feature, _), kept = _in_batches(
+            partial(self.encode_cues, variables), segments, self._encoded_at_once
+        )
         if self.novelty:
             logit += self.novelty.logit(variables["memory"], kept, mask)
         if self.appearance:
-            compare = partial(self.compare, variables, kept, mask)
-            appearance, _ = _in_batches(compare, jnp.arange(count))
-            appearance = self.appearance.stills.lasting(appearance, mask)
+            stills = self.appearance.stills
+
+            def compare(at: Array) -> Any:
+                return self.compare(variables, stills.frames_of(kept.__getitem__, mask, at))
+
+            appearance, _ = _in_batches(compare, jnp.arange(count), scoring_batch_size())
+            appearance = stills.lasting(appearance, mask)
             logit = self.join(variables, self.evidence(variables, logit, appearance))
         return jax.nn.sigmoid(self.head(variables, logit, feature, mask, count).mean(axis=1))
 
@@ -247,9 +280,8 @@ def uses_appearance(settings: Config, kind: InputKind) -> bool:
     return settings.appearance.enabled and uses_synthesis(settings, kind)
 
 
-def _in_batches(function: Callable[[Array], Any], inputs: Array) -> Any:
-    count, size = len(inputs), scoring_batch_size()
-    if count <= size:
+def _in_batches(function: Callable[[Array], Any], inputs: Array, size: int) -> Any:
+    if (count := len(inputs)) <= size:
         return function(inputs)
     padded = jnp.pad(inputs, [(0, -count % size)] + [(0, 0)] * (inputs.ndim - 1))
     outputs = jax.lax.map(function, padded.reshape(-1, size, *inputs.shape[1:]))

@@ -33,7 +33,7 @@ class OwnFrameEncoder(MotionEncoder):
     network: nn.Module = field(kw_only=True)
 
     def trunk(
-        self, segments: Real[Array, "n frames height width"], train: bool
+        self, segments: Real[Array, "n frames height width"], train: bool, _inputs: Array | None
     ) -> Float[Array, "n rows columns channels"]:
         """The module's feature map, resized to the cells."""
         count, _, height, width = segments.shape

@@ -1,11 +1,11 @@
 """Frame-level metrics. Scores are never rescaled per video."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Real
-from sklearn import metrics
 
 from htsnet_jax.datasets.names import ANOMALOUS
 from htsnet_jax.ranges import true_ranges
@@ -36,7 +36,7 @@ MEANINGS = {
 
 
 def auc(truth: Bool[np.ndarray, " n"], scores: Real[np.ndarray, " n"]) -> float | None:
-    return float(metrics.roc_auc_score(truth, scores)) if _has_both(truth) else None
+    return float(_sklearn().roc_auc_score(truth, scores)) if _has_both(truth) else None
 
 
 def pool(videos: Iterable[Scored]) -> list[np.ndarray]:
@@ -64,7 +64,7 @@ def defined_mean(values: Iterable[float | None]) -> float | None:
 
 def equal_error_rate(truth: Bool[np.ndarray, " n"], scores: Float[np.ndarray, " n"]) -> float:
     """The rate at which misses equal false alarms, interpolated on the ROC curve."""
-    false, true, _ = metrics.roc_curve(truth, scores)
+    false, true, _ = _sklearn().roc_curve(truth, scores)
     return float(np.interp(1.0, false + true, false))
 
 
@@ -91,7 +91,7 @@ def measure(
         "auc_macro": defined_mean(auc(*video) for video in scored),
         "auc_anomalous_videos": anomalous_videos_auc(scored),
         "auc_video_oracle": oracle_auc(scored),
-        "ap": float(metrics.average_precision_score(truth, scores)) if truth.any() else None,
+        "ap": float(_sklearn().average_precision_score(truth, scores)) if truth.any() else None,
         "eer": equal_error_rate(truth, scores) if both else None,
         **rates,
         **measure_videos(videos, truths, classes or {}),
@@ -137,6 +137,11 @@ def alarm_rates(
         "false_alarm_rate": float(normal.mean()) if len(normal) else None,
         "ranges_hit": float(np.mean(hits)) if hits else None,
     }
+
+
+def _sklearn() -> Any:
+    """`predict` needs no metric, and this import would be a quarter of its start."""
+    return import_module("sklearn.metrics")
 
 
 def _has_both(truth: Bool[np.ndarray, " n"]) -> bool:

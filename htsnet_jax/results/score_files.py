@@ -36,10 +36,13 @@ def write_scores(path: Path, videos: Iterable[FrameScores], append: bool = False
     """Scores keep every digit, so that the file gives the same metrics."""
 
     def rows(video: FrameScores) -> Iterator[tuple[object, ...]]:
-        for i, (time, score) in enumerate(zip(video.times, video.scores, strict=True)):
-            encoder = None if video.encoder is None else float(video.encoder[i])
-            peak = (None, None) if video.peaks is None else video.peaks[i].tolist()
-            yield video.video, i + 1, _seconds(time), float(score), encoder, *peak
+        count = len(video.scores)
+        times, scores = map(_seconds, video.times.tolist()), video.scores.astype(float).tolist()
+        encoder = [None] * count if video.encoder is None else video.encoder.astype(float).tolist()
+        peaks = [[None] * count] * 2 if video.peaks is None else video.peaks.T.tolist()
+        return zip(
+            [video.video] * count, range(1, count + 1), times, scores, encoder, *peaks, strict=True
+        )
 
     write_csv(path, _SCORE_COLUMNS, (row for video in videos for row in rows(video)), append)
 

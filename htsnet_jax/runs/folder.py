@@ -12,7 +12,6 @@ import filelock
 import flax.linen as nn
 import jax
 import numpy as np
-from tensorboardX.event_file_writer import EventsWriter
 
 from htsnet_jax.checks import PathArgument
 from htsnet_jax.config import Config, recipe, with_settings
@@ -35,7 +34,7 @@ from htsnet_jax.model.own_encoder import fingerprint, same_encoder
 from htsnet_jax.runs import migrations
 from htsnet_jax.runs.checkpoints import Checkpoints
 from htsnet_jax.runs.origin import TestedOn, TrainedOn
-from htsnet_jax.runs.recorder import Callback, RunRecorder
+from htsnet_jax.runs.recorder import Board, Callback, RunRecorder
 from htsnet_jax.runs.thresholds import ThresholdFile, read_held_out, write_held_out
 from htsnet_jax.scoring.model import Model
 from htsnet_jax.scoring.thresholds import HeldOutScores
@@ -227,7 +226,7 @@ class RunFolder:
         if folder.is_dir():
             with Checkpoints.open(folder, self._hashed, read_only=True) as checkpoints:
                 if checkpoints.latest_step is not None:
-                    shapes = jax.eval_shape(self.detector.init, jax.random.key(0))
+                    shapes = self.detector.shapes()
                     here = Devices.all(jax.local_devices()[:1]).replicated
                     return checkpoints.restore({"variables": shapes}, here)["variables"]
         raise UserError(f"{self.path} has no checkpoint. Run `htsnet train` to make one.")
@@ -315,8 +314,8 @@ class RunFolder:
                 write_json(self.path / _TIME, spent)
 
         with Checkpoints.open(self.path / _CHECKPOINTS, self._hashed) as checkpoints:
-            (logs := self.path.resolve() / _TENSORBOARD).mkdir(exist_ok=True)
-            with closing(EventsWriter(str(logs / "events"))) if leader else nullcontext() as board:
+            logs = self.path.resolve() / _TENSORBOARD
+            with closing(Board(logs)) if leader else nullcontext() as board:
                 yield RunRecorder(checkpoints, board, store_time, callback if leader else None)
 
     def finish(self, trained: Trained, about: dict[str, Any]) -> None:

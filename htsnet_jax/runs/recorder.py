@@ -2,17 +2,37 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
-from tensorboardX import summary
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from htsnet_jax.runs.checkpoints import Checkpoints
 
 Callback = Callable[[int, dict[str, float]], object]
 """A user's function of the step and the values that are logged at it."""
+
+
+class Board:
+    """Writes at once. SummaryWriter's thread would die with a traceback on a full disk.
+
+    tensorboardX is imported late, since it takes a second where PyTorch is installed.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        from tensorboardX.event_file_writer import EventsWriter
+
+        folder.mkdir(exist_ok=True)
+        self._writer = EventsWriter(str(folder / "events"))
+
+    def write(self, step: int, **content: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        self._writer.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
 
 
 class RunRecorder:
@@ -21,7 +41,7 @@ class RunRecorder:
     def __init__(
         self,
         checkpoints: Checkpoints,
-        board: EventsWriter | None,
+        board: Board | None,
         on_save: Callable[[float], None],
         callback: Callback | None = None,
     ) -> None:
@@ -29,7 +49,8 @@ class RunRecorder:
         self._checkpoints, self._board, self._on_save = checkpoints, board, on_save
         self._began, self._callback = time.monotonic(), callback
         # TensorBoard then drops what a killed job logged after its last checkpoint.
-        self._write((self.latest_step or 0) + 1, session_log=SessionLog(status=SessionLog.START))
+        if board:
+            board.write((self.latest_step or 0) + 1, session_log={"status": "START"})
 
     @property
     def latest_step(self) -> int | None:
@@ -44,13 +65,8 @@ class RunRecorder:
         return self._checkpoints.restore(like, sharding)
 
     def log(self, step: int, scalars: dict[str, float]) -> None:
-        for name, value in scalars.items():
-            self._write(step, summary=summary.scalar(name, value))
+        if self._board:
+            values = [{"tag": name, "simple_value": value} for name, value in scalars.items()]
+            self._board.write(step, summary={"value": values})
         if self._callback:
             self._callback(step, scalars)
-
-    def _write(self, step: int, **content: Any) -> None:
-        """Writes at once. SummaryWriter's thread would die with a traceback on a full disk."""
-        if self._board:
-            self._board.write_event(Event(wall_time=time.time(), step=step, **content))
-            self._board.flush()

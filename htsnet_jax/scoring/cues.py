@@ -7,10 +7,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Real, UInt8
+from jaxtyping import Array, Bool, Float, Int, Real, UInt8
 from scipy import ndimage
 
 from htsnet_jax.config import CELL
+from htsnet_jax.model.appearance.stills import StillFrames
 from htsnet_jax.model.detector import Detector, Variables, scoring_batch_size
 from htsnet_jax.model.novelty import NoveltyCue
 from htsnet_jax.scoring.model import Model
@@ -24,10 +25,10 @@ _novelty = jax.jit(NoveltyCue.logit, static_argnums=0)
 
 @partial(jax.jit, static_argnums=0)
 def encode(
-    detector: Detector, variables: Variables, segments: Real[Array, "n ..."]
+    detector: Detector, variables: Variables, frames: Real[Array, "m ..."], starts: Int[Array, " n"]
 ) -> dict[str, Array]:
-    """The columns that each segment gives by itself."""
-    (heat, logit, feature, descriptor), kept = detector.encode_cues(variables, segments)
+    """The columns that each segment of a strip gives by itself."""
+    (heat, logit, feature, descriptor), kept = detector.encode_strip(variables, frames, starts)
     descriptor = descriptor if detector.pattern else descriptor[:, :0]
     columns = {"encoder": logit, "features": feature, "descriptors": descriptor} | _located(heat)
     columns["novelty"] = jnp.zeros_like(logit)
@@ -61,14 +62,17 @@ class Past(NamedTuple):
 class AppearanceStage:
     """Adds `appearance` and `evidence`, and takes the heat map from the cue with more evidence."""
 
-    def __init__(self, model: Model, size: int, past: Past | None) -> None:
+    def __init__(self, model: Model, size: int, past: Past | None, live: bool = False) -> None:
         """It scores `size` segments at once. `past` is that of the footage just before."""
         assert model.detector.appearance
-        stills, self._model = model.detector.appearance.stills, model
+        stills, self._model, self._live = model.detector.appearance.stills, model, live
+        self._stills = stills
         self._back, self._size, self._needed = stills.look_back, size, size + stills.span
         # The stream starts with invalid segments, so that every call has the same layout.
         shape = stills.shape(model.detector.spec.size)
         self._thumbnails = np.zeros((self._back + self._needed, *shape), np.float32)
+        self._turned = 0
+        """The thumbnails are a ring, in which the oldest has this index."""
         self._valid = np.zeros(self._back + self._needed, bool)
         self._logits = np.zeros(stills.persist, np.float32)
         self._waiting: Columns = {}
@@ -77,7 +81,11 @@ class AppearanceStage:
 
     @property
     def past(self) -> Past:
-        return Past(self._thumbnails[: self._back], self._valid[: self._back], self._logits)
+        thumbnails = self._thumbnails[self._in_ring(np.arange(self._back))]
+        return Past(thumbnails, self._valid[: self._back], self._logits)
+
+    def _in_ring(self, index: Int[np.ndarray, "*n"]) -> Int[np.ndarray, "*n"]:
+        return (index + self._turned) % len(self._valid)
 
     def push(self, chunk: Columns) -> list[Columns]:
         self._waiting = concatenate([self._waiting, chunk]) if self._waiting else chunk
@@ -98,18 +106,24 @@ class AppearanceStage:
             count = len(chunk["valid"])
             self._logits = logits[count : count + len(self._logits)]
             self._waiting = take(self._waiting, slice(count, None))
-            for history in (self._thumbnails, self._valid):
-                history[:-count] = history[count:]
+            self._valid[:-count], self._turned = self._valid[count:], self._turned + count
         return done
 
     def _score(self, size: int) -> tuple[Columns, np.ndarray]:
         """The first waiting segments, and their logits after the remembered ones."""
         model, known = self._model, take(self._waiting, slice(self._needed))
-        ahead = slice(self._back, self._back + len(known["valid"]))
+        ahead = self._back + np.arange(len(known["valid"]))
         self._valid[self._back :] = False
-        self._thumbnails[ahead], self._valid[ahead] = known.pop("thumbnails"), known["valid"]
-        chunk = take(known, slice(size))
-        inputs = self._thumbnails, self._valid, self._logits, np.resize(chunk["encoder"], size)
+        self._thumbnails[self._in_ring(ahead)] = known.pop("thumbnails")
+        self._valid[ahead], chunk = known["valid"], take(known, slice(size))
+        frames = self._stills.frames_of(
+            lambda i: self._thumbnails[self._in_ring(i)], self._valid, self._back + np.arange(size)
+        )
+        # This saves an edge, but a live stream must not wait for the compiler a second time.
+        if not (self._live or np.any(frames.has_past)):
+            frames = frames._replace(before=None, has_past=None)
+        valid = self._valid[self._back - len(self._logits) : self._back + size]
+        inputs = frames, valid, self._logits, np.resize(chunk["encoder"], size)
         found, logits = jax.device_get(_compare(model.detector, model.variables, *inputs))
         new = take(found, slice(len(chunk["valid"])))
         leads = new["evidence"].argmax(axis=1) == 1
@@ -122,19 +136,16 @@ class AppearanceStage:
 def _compare(
     detector: Detector,
     variables: Variables,
-    thumbnails: Float[Array, "n h w"],
-    valid: Bool[Array, " n"],
+    frames: StillFrames,
+    valid: Bool[Array, " _"],
     earlier: Float[Array, " persist"],
     motion: Float[Array, " m"],
 ) -> tuple[dict[str, Array], Float[Array, " persist+m"]]:
-    """The columns of the m segments after the look-back, and their logits after the earlier."""
+    """The columns of m segments, and their logits after the earlier."""
     assert detector.appearance
-    stills, count = detector.appearance.stills, len(motion)
-    logit, heat = detector.compare(
-        variables, thumbnails, valid, stills.look_back + jnp.arange(count)
-    )
-    logits, end = jnp.concatenate([earlier, logit]), stills.look_back + count
-    lasting = stills.lasting(logits, valid[end - len(logits) : end])[-count:]
+    logit, heat = detector.compare(variables, frames)
+    logits = jnp.concatenate([earlier, logit])
+    lasting = detector.appearance.stills.lasting(logits, valid)[len(earlier) :]
     evidence = detector.evidence(variables, motion, lasting).T
     return {"appearance": lasting, "evidence": evidence} | _located(heat), logits
 

@@ -14,7 +14,8 @@ from htsnet_jax.model.detector import ABSENT, Detector, Variables, scoring_batch
 from htsnet_jax.scoring.cues import AppearanceStage, Past, box_around, encode, novelty_stage
 from htsnet_jax.scoring.model import Model
 from htsnet_jax.scoring.overlap import Columns, OverlappedStage, concatenate, take
-from htsnet_jax.video.segments import Segment, stack_padded
+from htsnet_jax.scoring.strips import strips_of
+from htsnet_jax.video.segments import Segment
 
 _LIVE_BATCH = 4
 _MIN_SHIFT = 16
@@ -86,18 +87,17 @@ class StreamScorer:
         self._head = _head_stage(model)
         self._cue: AppearanceStage | OverlappedStage | None = None
         if model.detector.appearance:
-            self._cue = AppearanceStage(model, self._batch_size, past)
+            self._cue = AppearanceStage(model, self._batch_size, past, live)
         if model.detector.novelty:
             self._cue = novelty_stage(model)
-        self._blank = np.zeros(model.detector.spec.segment_shape, np.uint8)
+        spec = model.detector.spec
+        self._blank = np.zeros(spec.segment_shape, np.uint8 if spec.is_video else np.float32)
+        self._stride = model.config.footage.stride if spec.is_video else len(self._blank)
         self._waiting: list[Segment] = []
-        self._on_device: tuple[Columns, dict[str, Array]] | None = None
 
     def push(self, segment: Segment) -> list[SegmentScores]:
         self._waiting.append(segment)
-        if len(self._waiting) < self._batch_size:
-            return []
-        return self._dispatch() + (self._dispatch() if self._live else [])
+        return self._encode() if len(self._waiting) == self._batch_size else []
 
     def peek(self) -> list[SegmentScores]:
         """Provisional scores for the segments that are not final. Empty within a batch."""
@@ -114,22 +114,22 @@ class StreamScorer:
         return self._cue.past if isinstance(self._cue, AppearanceStage) else None
 
     def flush(self) -> list[SegmentScores]:
-        done = self._dispatch() if self._waiting else []
-        done += self._dispatch()
-        return done + self._through_stages([], flush=True)
+        return (self._encode() if self._waiting else []) + self._through_stages([], flush=True)
 
-    def _dispatch(self) -> list[SegmentScores]:
-        """Starts encoding the waiting segments, and passes the previous batch on.
-
-        The device thus works while the caller decodes the next batch.
-        """
-        previous, self._on_device = self._on_device, self._start(self._waiting)
-        self._waiting = []
-        if previous is None:
-            return []
-        known, encoded = previous
-        count = len(known["times"])
-        return self._through_stages([known | take(jax.device_get(encoded), slice(count))])
+    def _encode(self) -> list[SegmentScores]:
+        model, segments, self._waiting = self._model, self._waiting, []
+        strips = strips_of(
+            [s.values for s in segments], self._blank, self._batch_size, self._stride
+        )
+        encoded = [
+            take(jax.device_get(encode(model.detector, model.variables, *strip)), slice(count))
+            for *strip, count in strips
+        ]
+        known = {
+            "times": np.array([s.time_s for s in segments], float),
+            "valid": np.array([s.values is not None for s in segments]),
+        }
+        return self._through_stages([known | concatenate(encoded)])
 
     def _through_stages(self, chunks: list[Columns], flush: bool = False) -> list[SegmentScores]:
         for stage in filter(None, (self._cue, self._head)):
@@ -137,18 +137,6 @@ class StreamScorer:
             chunks += stage.flush() if flush else []
         # Every segment gets a box, since another threshold may make it part of an event.
         return [self._finish(chunk, chunk["valid"]) for chunk in chunks]
-
-    def _start(self, segments: list[Segment]) -> tuple[Columns, dict[str, Array]] | None:
-        if not segments:
-            return None
-        values = [self._blank if s.values is None else s.values for s in segments]
-        model, batch = self._model, stack_padded(values, self._batch_size)
-        encoded = encode(model.detector, model.variables, batch)
-        known = {
-            "times": np.array([s.time_s for s in segments], float),
-            "valid": np.array([s.values is not None for s in segments]),
-        }
-        return known, encoded
 
     def _finish(self, chunk: Columns, boxed: Bool[np.ndarray, " n"]) -> SegmentScores:
         chunk.pop("embedded", None)

@@ -1,6 +1,7 @@
 """Scores a whole video: every frame, its events, and their classes."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from htsnet_jax.scoring.events import Event, best_range, kept_segments, with_clo
 from htsnet_jax.scoring.fragments import assemble, find_fragments
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.reading import Reading
 from htsnet_jax.scoring.stream import SegmentScores, StreamScorer
 from htsnet_jax.video.decode import recording_of
 from htsnet_jax.video.readers import FeatureReader, VideoReader
@@ -22,10 +24,14 @@ Progress = Callable[[float], None]
 
 
 def score_video(
-    model: Model, source: Source, heat_maps: bool = False, progress: Progress | None = None
+    model: Model,
+    source: Source,
+    heat_maps: bool = False,
+    progress: Progress | None = None,
+    reading: Reading | None = None,
 ) -> tuple[FrameScores, list[Event]]:
     """A video by itself, with its events."""
-    video = score_frames(model, source, StreamScorer(model, heat_maps), progress)
+    video = score_frames(model, source, StreamScorer(model, heat_maps), progress, reading)
     events, start = (
         assemble([find_fragments(model, video)], model.config),
         recording_of(source).start,
@@ -35,13 +41,19 @@ def score_video(
 
 
 def score_frames(
-    model: Model, source: Source, scorer: StreamScorer, progress: Progress | None = None
+    model: Model,
+    source: Source,
+    scorer: StreamScorer,
+    progress: Progress | None = None,
+    reading: Reading | None = None,
 ) -> FrameScores:
-    reader, parts = model.read(source), []
-    for segment in reader:
-        parts += scorer.push(segment)
-        if progress:
-            progress(reader.progress)
+    """`reading` is that of the source, if it has been started already."""
+    parts = []
+    with closing(reading or Reading(model, source)) as reading:
+        for segment in reading:
+            parts += scorer.push(segment)
+            if progress:
+                progress(reading.reader.progress)
     parts += scorer.flush()
     if not any(part.valid.any() for part in parts):
         raise no_valid_segment(source, model.config.footage)
@@ -51,7 +63,7 @@ def score_frames(
             f"{source.path} gets scores that are not finite. Either its values are far larger "
             "than those in training, or the run's weights are damaged."
         )
-    video = to_frames(model, source.name, segments, reader)
+    video = to_frames(model, source.name, segments, reading.reader)
     if model.classes:
         video = replace(video, pattern=classify_video(model, segments))
     if not segments.heat_maps.size:
@@ -87,7 +99,7 @@ def to_frames(
         np.stack([per_frame(branch) for branch in segments.branches.T]),
         single_cue=single_cue if single_cue.size else None,
         other_camera=reader.other_camera,
-        faults=reader.faults(),
+        faults=[replace(fault, video=name) for fault in reader.faults()],
         unbroken=reader.unbroken,
         evidence=segments.evidence,
         boxes=boxes,

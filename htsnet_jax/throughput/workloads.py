@@ -28,7 +28,6 @@ from htsnet_jax.training.synthetic.phase import SyntheticPhase, crop_sampler
 from htsnet_jax.video.sources import NORMAL, Source
 
 _FRAMES = 200
-_SCORED_SEGMENTS = 48
 _TRAINING_FLOPS = 3
 """A training step takes this many times the FLOPs of a forward pass."""
 
@@ -72,7 +71,8 @@ def time_training(phase: SyntheticPhase, state: State, repeats: int) -> Rate:
 
 def scoring_batch(data: TrainingSet) -> np.ndarray:
     video = data.videos[0]
-    starts = np.arange(_SCORED_SEGMENTS) % (len(video.valid) - video.span)
+    count = 48 if jax.default_backend() == "cpu" else 512
+    starts = np.arange(count) % (len(video.valid) - video.span)
     return np.stack([video.read(start, start + video.span) for start in starts.tolist()])
 
 

@@ -48,6 +48,12 @@ def distinct_signatures(backgrounds: Iterable[UInt8[np.ndarray, "height width"]]
     return np.stack(kept)
 
 
+def _middle(*frames: np.ndarray) -> np.ndarray:
+    """The median of one to three frames, or the higher of two. Sorting is far slower."""
+    first, second, third = frames[0], frames[len(frames) // 2], frames[-1]
+    return np.clip(third, np.minimum(first, second), np.maximum(first, second))
+
+
 def share_a_scene(first: Signatures, second: Signatures) -> bool:
     return bool((first @ second.T).max() >= _MIN_SIMILARITY)
 
@@ -78,7 +84,7 @@ class CameraCheck:
 
     def _check(self) -> None:
         times, frames = zip(*self._recent[::4], strict=True)
-        self._recent, background = [], np.sort(frames, axis=0)[len(frames) // 2]
+        self._recent, background = [], _middle(*frames)
         if not is_dark(background[::2, ::2].ravel()):
             failed = not share_a_scene(self._known, signature(background))
             self._checks.append((times[0], failed))

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.io import loadmat
-from scipy.io.matlab import MatReadError
 
 from htsnet_jax.datasets.labels.flags import load_array, truth_from_flags
 from htsnet_jax.datasets.labels.masks import truth_from_masks
@@ -126,6 +124,8 @@ def _avenue_masks(path: Path) -> np.ndarray:
 
 
 def _load_mat(path: Path) -> dict[str, Any]:
+    from scipy.io.matlab import MatReadError, loadmat
+
     try:
         return {key: value for key, value in loadmat(path).items() if not key.startswith("__")}
     except (

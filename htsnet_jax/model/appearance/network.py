@@ -12,12 +12,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from htsnet_jax import config
 from htsnet_jax.config import CELL
 from htsnet_jax.model import graphs
 from htsnet_jax.model.appearance.stills import (
+    StillFrames,
     StillMaker,
     describe,
     median,
@@ -127,18 +128,11 @@ class AppearanceCue(nn.Module):
 
     @nn.nowrap
     def score(
-        self,
-        params: Any,
-        memory: Memory,
-        thumbnails: Float[Array, "n h w"],
-        valid: Bool[Array, " n"],
-        at: Int[Array, " m"],
+        self, params: Any, memory: Memory, frames: StillFrames
     ) -> tuple[Float[Array, " m"], Float[Array, "m rows columns"]]:
-        """The logits and the heat maps of some segments, from a video's thumbnails."""
-        stills, past = middle_three(thumbnails[self.stills.frames_around(valid, at)]), None
-        if self.stills.accept_after:
-            frames, exists = self.stills.frames_before(valid, at)
-            past = median(thumbnails[frames]), exists
+        """The logits and the heat maps of some segments."""
+        stills = middle_three(frames.around)
+        past = None if frames.before is None else (median(frames.before), frames.has_past)
         found: Any = self.apply(
             {"params": params}, stills, memory["stills"], memory["hidden"][None], past
         )

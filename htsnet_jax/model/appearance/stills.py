@@ -1,15 +1,16 @@
 """Makes stills: small medians over a few seconds, in which only what stands still is left."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Real
+from jaxtyping import Array, Bool, Float, Real
 
 from htsnet_jax.config import Config
-from htsnet_jax.model.motion.flow import average_pool
+from htsnet_jax.model.pooling import average_pool
 
 _FRAMES = 5
 _MIN_SIDE = 8
@@ -19,6 +20,15 @@ _LONGEST_GAP = 80
 """A gap in the recording gives fewer invalid segments than this."""
 MIN_DEVIATION = 3
 """Grey levels that are added to a still's deviation, so that a blank one stays blank."""
+
+
+class StillFrames(NamedTuple):
+    """The thumbnails that make some segments' stills, and their past stills."""
+
+    around: Float[Any, "m 5 h w"]
+    before: Float[Any, "m 5 h w"] | None
+    has_past: Bool[Any, " m"] | None
+    """Whether the video is long enough for a past still."""
 
 
 @dataclass(frozen=True)
@@ -55,34 +65,30 @@ class StillMaker:
         return size[0] // self.factor, size[1] // self.factor
 
     def thumbnails(self, frames: Real[Array, "n height width"]) -> Float[Array, "n h w"]:
-        height, width = (side // self.factor * self.factor for side in frames.shape[1:])
-        return average_pool(frames[:, :height, :width].astype(jnp.float32), self.factor)
+        return average_pool(frames, self.factor)
 
-    def frames_around(self, valid: Bool[Array, " n"], at: Int[Array, " m"]) -> Int[Array, "m 5"]:
-        """The valid segments whose middle frames make each still."""
+    def frames_of(self, thumbnails: Callable[[Any], Any], valid: Any, at: Any) -> Any:
+        """The StillFrames of the segments `at`. Takes NumPy or JAX arrays.
+
+        `thumbnails` gives those of the segments with the given numbers. The median of the past
+        frames shows a change once that has stayed for `accept_after` segments.
+        """
         previous, following = _nearest_valid(valid)
-        first = jnp.minimum(following[jnp.maximum(at - self.span, 0)], at)
-        last = jnp.maximum(previous[jnp.minimum(at + self.span, len(valid) - 1)], at)
-        return jnp.maximum(previous[self.window(at, first, last)], first[:, None])
+        first = following[(at - self.span).clip(0)].clip(max=at)
+        last = previous[(at + self.span).clip(max=len(valid) - 1)].clip(at)
+        around = thumbnails(previous[self.window(at, first, last)].clip(first[:, None]))
+        if not self.accept_after:
+            return StillFrames(around, None, None)
+        wanted = at[:, None] - np.rint(_PAST * self.accept_after).astype(np.int32)
+        first = following[0].clip(max=len(valid) - 1)
+        before = thumbnails(previous[wanted.clip(0)].clip(first))
+        return StillFrames(around, before, at - first >= self.accept_after)
 
     def window(self, at: Any, first: Any, last: Any) -> Any:
         """Five segments around each of `at`, from `first` to `last`. Takes NumPy or JAX arrays."""
         start = (at - self.span // 2).clip(max=last - self.span).clip(min=first)
         length = (last - start).clip(max=self.span)
         return start[:, None] + length[:, None] * np.arange(_FRAMES) // (_FRAMES - 1)
-
-    def frames_before(
-        self, valid: Bool[Array, " n"], at: Int[Array, " m"]
-    ) -> tuple[Int[Array, "m 5"], Bool[Array, " m"]]:
-        """The segments that make each past still, and whether the video is long enough for one.
-
-        Their median shows a change once that has stayed for `accept_after` segments.
-        """
-        assert self.accept_after
-        previous, following = _nearest_valid(valid)
-        wanted = at[:, None] - np.rint(_PAST * self.accept_after).astype(np.int32)
-        first = jnp.minimum(following[0], len(valid) - 1)
-        return jnp.maximum(previous[jnp.maximum(wanted, 0)], first), at - first >= self.accept_after
 
     def lasting(self, logits: Float[Array, " n"], valid: Bool[Array, " n"]) -> Float[Array, " n"]:
         """The lowest of each logit and the valid ones just before it, which removes brief peaks."""
@@ -117,15 +123,13 @@ def standardise(
 
 def describe(standardised: Float[Array, "n h w"]) -> Float[Array, "n d"]:
     """Vectors whose distance says how different two stills are, as a root mean square."""
-    height, width = (side // 2 * 2 for side in standardised.shape[1:])
-    flat = average_pool(standardised[:, :height, :width], 2).reshape(len(standardised), -1)
+    flat = average_pool(standardised, 2).reshape(len(standardised), -1)
     return flat / flat.shape[1] ** 0.5
 
 
-def _nearest_valid(valid: Bool[Array, " n"]) -> tuple[Int[Array, " n"], Int[Array, " n"]]:
+def _nearest_valid(valid: Any) -> tuple[Any, Any]:
     """For each segment, the last valid one up to it (or -1), and the first from it on (or n)."""
-    index = jnp.arange(len(valid))
-    return (
-        jax.lax.cummax(jnp.where(valid, index, -1)),
-        jax.lax.cummin(jnp.where(valid, index, len(valid)), reverse=True),
-    )
+    count = len(valid)
+    highest: Any = np.maximum.accumulate if isinstance(valid, np.ndarray) else jax.lax.cummax
+    previous, from_the_end = (highest(v * np.arange(1, count + 1)) for v in (valid, valid[::-1]))
+    return previous - 1, count - from_the_end[::-1]

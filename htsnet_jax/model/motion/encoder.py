@@ -10,7 +10,7 @@ from htsnet_jax.config import CELL
 from htsnet_jax.model.crops import CROPS, VIEWS, crop_layout
 from htsnet_jax.model.encoding import Encoder, Encoding, Positions, positions_of
 from htsnet_jax.model.motion.exceptions import EXCEPTION_LAYER, Exceptions, lowered
-from htsnet_jax.model.motion.flow import motion_features
+from htsnet_jax.model.motion.flow import features_shape, motion_features
 
 PIXEL_LAYER = "looks"
 """The stored name of the layer that sees the middle frame's pixels."""
@@ -37,12 +37,14 @@ class MotionEncoder(Encoder):
         segments: Real[Array, "n frames height width"],
         positions: Positions | None = None,
         train: bool = False,
+        inputs: Float[Array, "n rows columns d"] | None = None,
     ) -> Encoding:
+        """`inputs` are the segments' motion features, if the caller has them already."""
         count, _, height, width = segments.shape
         if positions is None:
             positions = positions_of(jnp.zeros((1, 2)), (height, width), (height, width))
         channels, dtype = self.settings.width, jnp.dtype(self.settings.precision)
-        trunk = self.trunk(segments, train)
+        trunk = self.trunk(segments, train, inputs)
         embedding = self._position_embedding(positions).astype(dtype)
         x = jnp.concatenate([trunk, jnp.broadcast_to(embedding, (count, *embedding.shape[1:]))], -1)
         x = nn.relu(nn.Dense(2 * channels, dtype=dtype, name="Dense_1")(x))
@@ -67,7 +69,7 @@ class MotionEncoder(Encoder):
         return Encoding(heat, top.mean(axis=1), feature, jnp.concatenate([early, feature], axis=1))
 
     def trunk(
-        self, segments: Real[Array, "n frames height width"], train: bool
+        self, segments: Real[Array, "n frames height width"], train: bool, inputs: Array | None
     ) -> Float[Array, "n rows columns channels"]:
         """The layers that look beyond a single cell."""
         channels, dtype = self.settings.width, jnp.dtype(self.settings.precision)
@@ -75,7 +77,10 @@ class MotionEncoder(Encoder):
         def activate(x: Array, name: str) -> Array:
             return nn.relu(nn.BatchNorm(not train, momentum=0.95, dtype=dtype, name=name)(x))
 
-        x = nn.Dense(channels, False, dtype, name="Dense_0")(motion_features(segments, self.flow))
+        if self.is_initializing():  # Only the shape matters, and the flow is slow to trace.
+            inputs = jnp.zeros(features_shape(segments.shape, self.flow))
+        inputs = motion_features(segments, self.flow) if inputs is None else inputs
+        x = nn.Dense(channels, False, dtype, name="Dense_0")(inputs)
         if self.sees_pixels:
             zeros, middle = nn.initializers.zeros, segments[:, segments.shape[1] // 2]
             layer = nn.Dense(channels, False, dtype, kernel_init=zeros, name=PIXEL_LAYER)

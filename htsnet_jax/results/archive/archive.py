@@ -17,6 +17,7 @@ from htsnet_jax.results.extras import REPORT, add_overlay, add_report, overlay_n
 from htsnet_jax.results.outcome import Outcome
 from htsnet_jax.results.report.clips import file_name, remove_clips, stored_clips
 from htsnet_jax.results.score_files import EVENTS, FAULTS, write_events, write_faults
+from htsnet_jax.scoring.reading import Reading
 from htsnet_jax.scoring.stream import StreamScorer
 from htsnet_jax.scoring.videos import Progress, score_frames
 from htsnet_jax.video.decode.containers import read_header
@@ -67,10 +68,10 @@ class Archive:
     def _lacks_overlay(self, entry: Entry) -> bool:
         return self._overlay and not (self.store.out / overlay_name(entry.name)).exists()
 
-    def add(self, new: Pending, progress: Progress | None = None) -> Entry:
+    def add(self, new: Pending, progress: Progress, reading: Reading | None = None) -> Entry:
         """Scores a video, unless it has only been moved or touched."""
         try:
-            entry = self._add(new, progress)
+            entry = self._add(new, progress, reading)
         except (UserError, OSError):
             self.store.unread[new.source.name] = new.origin
             raise
@@ -81,7 +82,7 @@ class Archive:
         }
         return entry
 
-    def _add(self, new: Pending, progress: Progress | None) -> Entry:
+    def _add(self, new: Pending, progress: Progress, reading: Reading | None) -> Entry:
         origin, store = replace(new.origin, digest=new.source.timed_digest()), self.store
         if not new.recording.start:
             origin = replace(origin, opening=opening_of(new.source))
@@ -92,7 +93,7 @@ class Archive:
             origin = replace(origin, first_path=known.origin.first_path or known.origin.path)
             entry = store.entries[name] = replace(known, origin=origin)
         else:
-            entry = self._score(source, origin, new.recording, progress)
+            entry = self._score(source, origin, new.recording, progress, reading)
             if known and not same:
                 log.info(f"{source.path} has changed, so its results are replaced.")
                 remove_clips(stored_clips(store.out)[file_name(name)])
@@ -121,12 +122,17 @@ class Archive:
         return free_name(source.path, source.name, self._taken)
 
     def _score(
-        self, source: Source, origin: Origin, recording: Recording, progress: Progress | None
+        self,
+        source: Source,
+        origin: Origin,
+        recording: Recording,
+        progress: Progress,
+        reading: Reading | None,
     ) -> Entry:
         store, model, before = self.store, self.store.model, self.timeline.before(recording)
         past = load_past(store.folder, recording.camera, before.number) if before else None
         scorer = StreamScorer(model, self._overlay, past)
-        video = score_frames(model, source, scorer, progress)
+        video = score_frames(model, source, scorer, progress, reading)
         if recording.start and (past := scorer.past):
             continues = before.number if before else None
             save_past(store.folder, recording.camera, store.next_number, past, continues)

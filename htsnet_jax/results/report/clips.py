@@ -6,7 +6,6 @@ A clip has nothing drawn on it, so that it can be trained on. The picture has th
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from math import ceil
@@ -18,11 +17,11 @@ from PIL import Image, ImageDraw
 
 from htsnet_jax.console import progress_bar
 from htsnet_jax.files import atomic_folder, hash_json
-from htsnet_jax.results.report.h264 import h264_writer
+from htsnet_jax.results.report.h264 import copy_h264, h264_writer
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.video.decode import read_frames
 from htsnet_jax.video.decode.containers import CLIP_TAG
-from htsnet_jax.video.decode.frame import Frame, LazyPicture
+from htsnet_jax.video.decode.frame import Frame, LazyPicture, size_within
 from htsnet_jax.video.sources import Source
 
 CLIPS = "clips"
@@ -113,21 +112,28 @@ def _period(event: Event) -> tuple[float, int, int]:
 
 
 def _cut(clip: Clip, footage: Sequence[Footage], moment_s: float, event: Event) -> list[Clip]:
-    shown, write, last_s = None, None, -np.inf
     tags = {"comment": CLIP_TAG + " ".join(part.digest for part in footage)}
-    with atomic_folder(clip.picture.parent) as folder, ExitStack() as stack:
-        for frame in _frames(footage, clip.start_s, clip.end_s):
-            assert frame.picture
-            shown = frame.picture if shown is None or frame.time_s <= moment_s + 1e-6 else shown
-            if frame.time_s - last_s >= _MIN_STEP_S and find_spec("av"):
-                write = write or stack.enter_context(
-                    h264_writer(folder / clip.video.name, 18, tags)
-                )
-                write(frame.picture.thumbnail(_CLIP_SIDE), frame.time_s)
+    period, rest = (clip.start_s, clip.end_s), (moment_s - 1e-6, clip.end_s)
+    if not (shown := next(_frames(footage, *rest), None) or next(_frames(footage, *period), None)):
+        return []
+    assert shown.picture
+    with atomic_folder(clip.picture.parent) as folder:
+        (source, offset, *_), path = footage[0], folder / clip.video.name
+        own = clip.start_s - offset, clip.end_s - offset
+        copied = len(footage) == 1 and copy_h264(source, *own, path, tags)
+        if not copied and find_spec("av"):
+            _encode(_frames(footage, *period), path, tags)
+        _boxed(shown.picture, event.box).save(folder / clip.picture.name, quality=80)
+    return [clip]
+
+
+def _encode(frames: Iterator[Frame], path: Path, tags: dict[str, str]) -> None:
+    last_s = -np.inf
+    with h264_writer(path, 18, tags) as write:
+        for frame in frames:
+            if frame.picture and frame.time_s - last_s >= _MIN_STEP_S:
+                write(frame.picture.scaled(size_within(frame.picture, _CLIP_SIDE)), frame.time_s)
                 last_s = frame.time_s
-        if shown:
-            _boxed(shown, event.box).save(folder / clip.picture.name, quality=80)
-    return [clip] if shown else []
 
 
 def _frames(footage: Sequence[Footage], start_s: float, end_s: float) -> Iterator[Frame]:
@@ -140,11 +146,11 @@ def _frames(footage: Sequence[Footage], start_s: float, end_s: float) -> Iterato
 
 
 def _boxed(picture: LazyPicture, box: tuple[int, int, int, int] | None) -> Image.Image:
-    image = Image.fromarray(picture.thumbnail(_CLIP_SIDE))
-    size = np.maximum(1, np.array(image.size) * _PICTURE_SIDE // max(image.size))
-    image = image.resize((int(size[0]), int(size[1])), Image.Resampling.BICUBIC)
+    shown = np.array(size_within(picture, _CLIP_SIDE))
+    size = np.maximum(1, shown * _PICTURE_SIDE // shown.max())
+    image = Image.fromarray(picture.scaled((int(size[0]), int(size[1]))))
     if box:
-        corners = np.reshape(box, (2, 2)) * size / picture.pixels(False).shape[::-1]
+        corners = np.reshape(box, (2, 2)) * size / picture.size
         for grow, colour, width in ((7, "white", 5), (6, _BOX_COLOUR, 3)):
             inset = 7 - grow
             around = (corners + np.array([[-grow], [grow]])).clip(inset, size - 1 - inset)

@@ -1,5 +1,6 @@
 """Writes a copy of a video with its heat map and a score bar, as H.264 that a browser plays."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -27,28 +28,31 @@ def write_overlay(
     rows, columns = shown_size(source)
     width = int(np.clip(columns, *_WIDTHS)) // 2 * 2
     size = width, max(2, round(width * rows / columns / 2) * 2)
-    picture: Picture = np.zeros((rows, columns, 3), np.uint8)
+    picture: Picture = np.zeros((*size[::-1], 3), np.uint8)
+    heat_maps = video.heat_maps
+    layer_of = lru_cache(1)(lambda segment: painter.layer(heat_maps[segment], size))
 
     with (
         h264_writer(path, 23) as write,
         progress_bar(f"Drawing {source.name}", len(video.times)) as update,
     ):
         for i, frame in enumerate(read_frames(source, quiet=True)):
-            picture = frame.picture.pixels(True) if frame.picture else picture
-            image = painter.paint(Image.fromarray(picture), video.heat_maps[nearest[i]], size)
-            write(np.asarray(_with_bar(image, float(video.scores[i]), threshold)), frame.time_s)
+            picture = frame.picture.scaled(size) if frame.picture else picture
+            image = Image.fromarray(picture)
+            if layer := layer_of(nearest[i]):
+                image.paste(layer.image, layer.corner, layer.image)
+            bar = _bar(width, float(video.scores[i]), threshold)
+            write(np.concatenate([np.asarray(image) if layer else picture, bar]), frame.time_s)
             update(advance=1)
 
 
-def _with_bar(image: Image.Image, score: float, threshold: float) -> Image.Image:
-    width, height = image.size
-    canvas = Image.new("RGB", (width, height + _BAR), (24, 24, 24))
-    canvas.paste(image)
+def _bar(width: int, score: float, threshold: float) -> Picture:
+    canvas = Image.new("RGB", (width, _BAR), (24, 24, 24))
     draw, left = ImageDraw.Draw(canvas), 80
-    span, top, bottom = width - left - 8, height + 8, height + _BAR - 8
+    span, top, bottom = width - left - 8, 8, _BAR - 8
     draw.text((8, top), f"score {score:.2f}", fill="white")
     draw.rectangle((left, top, left + span, bottom), (70, 70, 70))
     colour = (235, 70, 50) if score >= threshold else (90, 160, 240)
     draw.rectangle((left, top, left + span * score, bottom), colour)
     draw.line((left + span * threshold, top - 4, left + span * threshold, bottom + 4), "white", 2)
-    return canvas
+    return np.asarray(canvas)

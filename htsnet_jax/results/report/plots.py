@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool, Float
-from sklearn import metrics
 
 from htsnet_jax.ranges import true_ranges
 from htsnet_jax.video.faults import Fault
@@ -59,6 +58,8 @@ def timeline(
 
 def curves(truth: Bool[np.ndarray, " n"], scores: Float[np.ndarray, " n"]) -> tuple[str, str]:
     """The ROC curve and the precision-recall curve."""
+    from sklearn import metrics
+
     false, true, _ = metrics.roc_curve(truth, scores)
     precision, recall, _ = metrics.precision_recall_curve(truth, scores)
     return _thinned(false, true), _thinned(recall, precision)

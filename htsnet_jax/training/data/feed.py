@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from htsnet_jax.config import Machine
-from htsnet_jax.model.motion.flow import materialise
+from htsnet_jax.model.pooling import materialise
 from htsnet_jax.training.data.frame_buffer import FrameBuffer
 from htsnet_jax.training.schedule import Schedule
 from htsnet_jax.training.sharding import Devices

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from htsnet_jax.model.motion.flow import average_pool, gradient_products, lucas_kanade
+from htsnet_jax.model.motion.flow import gradient_products, lucas_kanade
+from htsnet_jax.model.pooling import average_pool
 
 _VELOCITY_WINDOW = 1.3
 """The velocity is measured where the squared distance in the blob's radii is below this."""

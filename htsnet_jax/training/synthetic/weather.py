@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from htsnet_jax.config import Training
-from htsnet_jax.model.motion.flow import materialise
+from htsnet_jax.model.pooling import materialise
 from htsnet_jax.training.schedule import split_into
 from htsnet_jax.training.synthetic.imaging import log_uniform, unit_noise
 

@@ -8,8 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy.cluster.vq import kmeans2
-from sklearn.linear_model import LogisticRegression
 
 from htsnet_jax.config import Config
 from htsnet_jax.model.novelty import Memory, NoveltyCue
@@ -74,6 +72,8 @@ def _sample(parts: Sequence[Part], rng: np.random.Generator) -> Float[np.ndarray
 def _cluster(
     nodes: Float[np.ndarray, "n width"], count: int, rng: np.random.Generator
 ) -> Float[np.ndarray, "count width"]:
+    from scipy.cluster.vq import kmeans2
+
     starts = nodes[rng.choice(len(nodes), count, replace=len(nodes) < count)]
     with warnings.catch_warnings(action="ignore"):  # An empty cluster keeps its start.
         return kmeans2(nodes, starts, minit="matrix")[0]
@@ -103,6 +103,8 @@ def _slope(videos: list[tuple[np.ndarray, bool]], top_share: float) -> float:
 
     It is near 0 for features whose novelty says nothing, so the cue does them no harm.
     """
+    from sklearn.linear_model import LogisticRegression
+
     tops = np.array([np.sort(d)[-max(1, round(top_share * len(d))) :].mean() for d, _ in videos])
     spread = np.concatenate([distances for distances, _ in videos]).std() + 1e-6
     standard = ((tops - tops.mean()) / spread)[:, None]

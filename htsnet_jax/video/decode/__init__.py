@@ -53,7 +53,7 @@ def shown_size(source: Source) -> tuple[int, int]:
     """The height and width of the first frame that can be read, in square pixels."""
     for frame in read_frames(source, quiet=True):
         if frame.picture:
-            height, width = frame.picture.pixels(False).shape
+            width, height = frame.picture.size
             return height, round(width * frame.picture.pixel_aspect)
     raise UserError(f"{source.path} has no frame that can be read.")
 

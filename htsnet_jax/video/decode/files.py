@@ -1,5 +1,6 @@
 """Decodes a video file. A frame that the decoder drops keeps its place, as a broken one."""
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ from htsnet_jax.video.sources import Source
 _LUMA_FIRST = {"gray", "nv12", *(f"yuv{j}4{n}p" for j in ("", "j") for n in (20, 22, 44))}
 """Pixel formats whose first plane is the grey picture, in 8 bits."""
 _REORDERING_S = 0.5
+_THREADED_PIXELS = 640 * 360
+_converters = threading.local()
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,14 @@ class DecodedPicture:
         return self.stored_aspect if self.matrix[0] else 1 / self.stored_aspect
 
     def pixels(self, colour: bool) -> Picture:
-        return self._upright(self.frame.to_ndarray(format="rgb24" if colour else "gray"))
+        return self._upright(_converted(self.frame, "rgb24" if colour else "gray"))
 
-    def thumbnail(self, max_side: int) -> Picture:
-        sides = self.frame.width * self.stored_aspect, self.frame.height
-        width, height = (max(1, round(side * min(1, max_side / max(sides)))) for side in sides)
-        return self._upright(self.frame.to_ndarray(width=width, height=height, format="rgb24"))
+    @property
+    def size(self) -> tuple[int, int]:
+        return (self.frame.width, self.frame.height)[:: 1 if self.matrix[0] else -1]
+
+    def scaled(self, size: tuple[int, int]) -> Picture:
+        return self._upright(_converted(self.frame, "rgb24", *size[:: 1 if self.matrix[0] else -1]))
 
     def glance(self) -> Picture:
         frame, step = self.frame, max(1, self.frame.height // GLANCE_ROWS)
@@ -47,6 +52,16 @@ class DecodedPicture:
     def _upright(self, pixels: Picture) -> Picture:
         a, b, c, d = self.matrix
         return pixels[::d, ::a] if a else pixels.swapaxes(0, 1)[::b, ::c]
+
+
+def _converted(frame: Any, kind: str, *size: int) -> Picture:
+    """A converter takes longer to set up than to run, so each thread keeps its own."""
+    import av
+
+    converter = vars(_converters).setdefault(
+        f"{kind}{len(size)}", av.video.reformatter.VideoReformatter()
+    )
+    return converter.reformat(frame, *size, format=kind, threads=1).to_ndarray()
 
 
 def file_frames(source: Source, quiet: bool, start_s: float = 0.0) -> Iterator[Frame]:
@@ -69,6 +84,9 @@ def _in_place(
     with open_container(source.path) as container:
         stream = container.streams.video[0]
         codec, aspect = stream.codec_context, float(stream.sample_aspect_ratio or 1)
+        if codec.width * codec.height >= _THREADED_PIXELS:
+            # A camera's frame has one slice, so slice threads alone would be idle.
+            codec.thread_type = "AUTO"
         known = timeline.positions if codec.has_b_frames else None
 
         def dropped(stop: int) -> Iterator[tuple[int, None, str]]:

@@ -25,8 +25,12 @@ class LazyPicture(Protocol):
     def pixels(self, colour: bool) -> Picture:
         """The upright pixels, in RGB or grey."""
 
-    def thumbnail(self, max_side: int) -> Picture:
-        """The picture in RGB with square pixels, scaled down if a side is over `max_side`."""
+    @property
+    def size(self) -> tuple[int, int]:
+        """The upright width and height."""
+
+    def scaled(self, size: tuple[int, int]) -> Picture:
+        """The upright picture in RGB, at this width and height."""
 
     def glance(self) -> UInt8[np.ndarray, "rows columns"]:
         """A sparse grid of grey pixels with about GLANCE_ROWS rows. It costs almost nothing."""
@@ -40,9 +44,12 @@ class ImagePicture:
     def pixels(self, colour: bool) -> Picture:
         return np.asarray(self.image.convert("RGB" if colour else "L"))
 
-    def thumbnail(self, max_side: int) -> Picture:
-        (small := self.image.copy()).thumbnail((max_side, max_side), Image.Resampling.BOX)
-        return np.asarray(small.convert("RGB"))
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.image.size
+
+    def scaled(self, size: tuple[int, int]) -> Picture:
+        return np.asarray(self.image.convert("RGB").resize(size, reducing_gap=2))
 
     def glance(self) -> Picture:
         step = max(1, self.image.height // GLANCE_ROWS)
@@ -58,6 +65,13 @@ class Frame:
     picture: LazyPicture | None
     """None for a broken frame."""
     fault: str = ""
+
+
+def size_within(picture: LazyPicture, max_side: int) -> tuple[int, int]:
+    """The width and height in square pixels, scaled down if a side is over `max_side`."""
+    sides = picture.size[0] * picture.pixel_aspect, picture.size[1]
+    width, height = (max(1, round(side * min(1, max_side / max(sides)))) for side in sides)
+    return width, height
 
 
 def refuse_huge(path: Path | str, height: int, width: int) -> None:

@@ -1,0 +1,96 @@
+"""Checks and times this machine's GPU or TPU. It needs no data and no PyAV.
+
+python benchmarks/accelerator_check.py [OUT.json]
+
+It trains on the generated scene in both precisions, compares scores with the CPU's, and runs
+`htsnet bench` and, if torch is installed, the PyTorch twin. On a CPU it does so with a tiny model.
+Each part has its own process, since only one process at a time can hold a TPU.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+MIN_AUC, MAX_DIFFERENCE = 0.95, 1e-3
+STEPS = "--steps", 1000, "--appearance.steps", 500
+
+
+def python(*arguments: Any, **variables: str) -> str:
+    """Gives the standard output."""
+    command, environment = [sys.executable, *map(str, arguments)], os.environ | variables
+    print("python", *command[1:], file=sys.stderr, flush=True)
+    return subprocess.run(
+        command, env=environment, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+def check(folder: Path) -> dict[str, Any]:
+    backend = python("-c", "import jax; print(jax.default_backend())").strip()
+    platform = "cuda" if backend == "gpu" else backend
+    tiny = ["tiny"] * (backend == "cpu")
+    size = ["--config", *tiny] if tiny else STEPS
+    result: dict[str, Any] = {"training": {}}
+    for precision, more in (("float32", ()), ("bfloat16", ("--machine.memory_mb", 1))):
+        run, began = folder / precision, time.monotonic()
+        options = "--out", run, "--encoder.precision", precision, *size, *more
+        python("-m", "htsnet_jax", "train", *options, JAX_PLATFORMS=platform)
+        auc = json.loads((run / "eval/metrics.json").read_text())["auc"]
+        result["training"][precision] = {"auc": auc, "seconds": time.monotonic() - began}
+
+    run, cpu = folder / "float32", folder / "cpu"
+    python("-m", "htsnet_jax", "eval", "--run", run, "--out", cpu, JAX_PLATFORMS="cpu")
+    own, expected = (
+        np.loadtxt(out / "scores.csv", delimiter=",", skiprows=1, usecols=(3, 4))
+        for out in (run / "eval", cpu)
+    )
+    result["difference_from_cpu"] = float(abs(own - expected).max())
+
+    options = "--precisions", "float32", "bfloat16", "--out", folder / "bench.json"
+    python("-m", "htsnet_jax", "bench", *options, *size[:2] * len(tiny))
+    result["bench"] = json.loads((folder / "bench.json").read_text())
+    if find_spec("torch") and backend != "tpu":
+        lines = python(Path(__file__).with_name("torch_twin.py"), *tiny).splitlines()
+        result["twin"] = json.loads(lines[-1]) | {"tried": lines[1:-1]}
+    return result
+
+
+def table(result: dict[str, Any]) -> str:
+    bench, trained = result["bench"], result["training"].values()
+    rows: dict[str, list[str]] = {
+        f"{bench['device']}, jax {bench['versions']['jax']}": ["float32", "bfloat16"],
+        "---": ["--:"] * 2,
+        "AUC on the generated scene": [f"{run['auc']:.4f}" for run in trained],
+        "Largest difference from the CPU's scores": [f"{result['difference_from_cpu']:.1e}", ""],
+    }
+    for row in bench["rows"]:
+        rate = f"{row['median']:,.0f}" if row["median"] < 1e9 else f"{row['median']:.2e}"
+        rows.setdefault(f"{row['what'].capitalize()}, {row['unit']}", []).append(rate)
+    for what in ("train", "score") if "twin" in result else ():
+        ratio = result["twin"][what]["ratio"]
+        rows[f"{what.capitalize()}, over the fastest PyTorch twin"] = [f"{ratio:.2f}", ""]
+    return "\n".join(f"| {' | '.join([name, *cells])} |" for name, cells in rows.items())
+
+
+def main(out: str = "accelerator-check.json") -> None:
+    began = time.monotonic()
+    with tempfile.TemporaryDirectory() as scratch:
+        result = check(Path(scratch))
+    learnt = all(run["auc"] >= MIN_AUC for run in result["training"].values())
+    result["passed"] = learnt and result["difference_from_cpu"] <= MAX_DIFFERENCE
+    result["seconds"] = time.monotonic() - began
+    Path(out).write_text(json.dumps(result, indent=2) + "\n")
+    print(table(result), f"\nIt took {result['seconds']:.0f} s. {out} has the details.", sep="\n")
+    if not result["passed"]:
+        sys.exit(f"Failed: an AUC is below {MIN_AUC}, or scores differ by over {MAX_DIFFERENCE}.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
