@@ -14,8 +14,6 @@ from jaxtyping import Array, Float, Int, Real
 from htsnet_jax.config import CELL, Flow
 from htsnet_jax.model.pooling import materialise, phases, sum_pool, total
 
-_LONG_ROW = 100
-"""Rows of this many pixels fill a CPU's vectors by themselves."""
 _WINDOW = 9
 """The pixels in a blur, and the cells in a Lucas-Kanade window."""
 
@@ -43,13 +41,7 @@ def motion_features(
     segments: Real[Array, "n frames height width"], settings: Flow
 ) -> Float[Array, "n rows columns inputs"]:
     """The inputs of each cell, scaled to about unit size. Partial cells are dropped."""
-
-    def together(segments: Array) -> Array:
-        return cell_maps(segments, settings).inputs(0, segments.shape[1])
-
-    if segments.shape[3] < _LONG_ROW:
-        return together(segments)
-    return jax.vmap(together)(segments[:, None])[:, 0]
+    return cell_maps(segments, settings).inputs(0, segments.shape[1])
 
 
 def features_shape(segments: tuple[int, ...], settings: Flow) -> tuple[int, ...]:
