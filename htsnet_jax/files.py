@@ -15,8 +15,9 @@ import numpy as np
 
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
+from htsnet_jax.locks import LOCK, PARTIAL, lock_or_wait
 
-_PARTIAL, _LOCK, _HASH = ".partial-", ".lock", "content.sha256"
+_HASH = "content.sha256"
 
 
 def absolute(path: Path) -> Path:
@@ -54,7 +55,7 @@ def read_record(
         return read_json(folder / record)
     if folder.exists() and not (
         folder.is_dir()
-        and all(p.name in ignore or p.name.startswith(_PARTIAL) for p in folder.iterdir())
+        and all(p.name in ignore or p.name.startswith(PARTIAL) for p in folder.iterdir())
     ):
         raise UserError(f"{folder} exists and is not a {kind} folder. Choose another --out.")
     return None
@@ -96,7 +97,7 @@ def cached_folder(path: Path, write: Callable[[Path], None]) -> Path:
         files = sorted(p for p in folder.rglob("*") if p.is_file() and p.name != _HASH)
         return hash_files(files).encode()
 
-    with filelock.FileLock(path.with_suffix(_LOCK)):
+    with lock_or_wait(path.with_suffix(LOCK)):
         if not ((path / _HASH).is_file() and (path / _HASH).read_bytes() == digest(path)):
             if path.exists():
                 log.warning(f"{path} is damaged, so it is made again.")
@@ -111,12 +112,12 @@ def cached_folder(path: Path, write: Callable[[Path], None]) -> Path:
 def _partial_in(parent: Path) -> Iterator[Path]:
     """A hidden folder to write into. Its lock tells it from those that killed jobs left behind."""
     parent.mkdir(parents=True, exist_ok=True)
-    for old in [path for path in parent.glob(f"{_PARTIAL}*") if path.suffix != _LOCK]:
+    for old in [path for path in parent.glob(f"{PARTIAL}*") if path.suffix != LOCK]:
         # This fails if it is in use, or another user's.
         with suppress(OSError), _claimed(old):
             if old.is_file():
                 old.unlink()
-    with _claimed(parent / (_PARTIAL + uuid.uuid4().hex[:12])) as partial:
+    with _claimed(parent / (PARTIAL + uuid.uuid4().hex[:12])) as partial:
         partial.mkdir()
         yield partial
 
@@ -124,12 +125,12 @@ def _partial_in(parent: Path) -> Iterator[Path]:
 @contextmanager
 def _claimed(partial: Path) -> Iterator[Path]:
     """Locks a partial folder, and removes it at the end."""
-    with filelock.FileLock(partial.with_suffix(_LOCK), blocking=False):
+    with filelock.FileLock(partial.with_suffix(LOCK), blocking=False):
         try:
             yield partial
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-            partial.with_suffix(_LOCK).unlink(missing_ok=True)
+            partial.with_suffix(LOCK).unlink(missing_ok=True)
 
 
 def hash_arrays(arrays: Iterable[Any]) -> str:

@@ -24,6 +24,7 @@ QUICK_XLA = [
     "--xla_backend_optimization_level=1",
     "--xla_llvm_disable_expensive_passes=true",
     "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_gpu_autotune_level=0",
     # Some tests compare runs bit for bit.
     "--xla_gpu_deterministic_ops=true",
     # XLA aborts on a flag that it does not know, and newer versions may lack this one.
@@ -43,6 +44,8 @@ def pytest_configure(config):
         for name, value in (
             ("jax_compilation_cache_dir", f"{scratch.name}/xla"),
             ("jax_persistent_cache_min_compile_time_secs", 0.1),
+            # The references are exact, and an accelerator would round its products.
+            ("jax_default_matmul_precision", "highest"),
         ):
             os.environ[name.upper()] = str(value)
             jax.config.update(name, value)

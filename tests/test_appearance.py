@@ -14,7 +14,7 @@ import htsnet_jax
 from htsnet_jax.datasets.demo import render, write_frames
 from htsnet_jax.datasets.layout import find_dataset
 from htsnet_jax.model import graphs
-from htsnet_jax.model.appearance.stills import StillMaker, median
+from htsnet_jax.model.appearance.stills import StillFrames, StillMaker, median
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.cues import box_around
 from htsnet_jax.scoring.events import Event, join_events
@@ -149,9 +149,7 @@ def test_the_floor_rises_with_the_distance_and_stays_below_its_stored_level():
     variables["memory"] |= {"stills": np.float32([still] * 32), "floor": np.float32(50)}
     compare, noise = jax.jit(detector.compare), rng.normal(size=(16, 16))
     logits = [
-        compare(variables, np.float32([still + level * noise]), np.ones(1, bool), np.arange(1))[0][
-            0
-        ]
+        compare(variables, StillFrames(np.float32([[still + level * noise] * 5]), None, None))[0][0]
         for level in (0, 5, 15, 200)
     ]
     assert (np.diff(logits) > 0.5).all()

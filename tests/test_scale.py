@@ -1,15 +1,21 @@
 """Devices, hosts, streaming and precision change a run by rounding at most."""
 
+import errno
 import json
 import shutil
+import signal
 import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
+from filelock import FileLock
 
 import htsnet_jax
+from htsnet_jax import locks
 from htsnet_jax.cli.main import main
 from htsnet_jax.config import with_settings
 from htsnet_jax.datasets.demo import SIZE
@@ -34,11 +40,14 @@ def launch(data, out, *options, env=None):
     return start("train", *given, *options, env=QUICK_ON_CPU | (env or {}))
 
 
-def two_hosts(data, out, *options):
+def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    team = "--machine.coordinator", address, "--machine.processes", 2
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def two_hosts(data, out, *options):
+    team = "--machine.coordinator", free_address(), "--machine.processes", 2
     return [launch(data, out, *options, *team, "--machine.process", i) for i in (0, 1)]
 
 
@@ -88,6 +97,63 @@ def test_a_run_on_two_processes_resumes_on_one_after_a_kill(scene, tmp_path, cap
         htsnet_jax.train(tiny(), scene, tmp_path)
     assert f"Resuming at step {step} of 451" in caplog.text
     assert json.loads((tmp_path / "eval/metrics.json").read_text())["auc"] > 0.9
+
+
+def held_up(data, out, cache):
+    """Two hosts with their own caches, of which the leader's is locked. Also gives the locks."""
+    config = tiny({"machine.cache": str(cache / "0")})
+    prepare(find_dataset(data, 10).train, config)
+    held = [FileLock(path).acquire() for path in (cache / "0").glob("[!.]*.lock")]
+    team = "--machine.coordinator", free_address(), "--machine.processes", 2, *FEW_STEPS
+    own = (("--machine.process", i, "--machine.cache", cache / str(i)) for i in (0, 1))
+    leader, other = (launch(data, out, *team, *options) for options in own)
+    assert any("Waiting for another job" in line for line in leader.stdout)
+    return leader, other, held
+
+
+def test_a_leader_that_is_later_than_the_first_collective_s_deadline(scene, alone, tmp_path):
+    *processes, held = held_up(scene, tmp_path / "run", tmp_path)
+    time.sleep(35)
+    for each in held:
+        each.lock.release()
+    finish(*processes)
+    assert_within_rounding(tmp_path / "run", alone)
+
+
+def test_sigterm_before_training_ends_the_processes(scene, tmp_path):
+    *processes, _held = held_up(scene, tmp_path / "run", tmp_path)
+    try:
+        for process in processes:
+            process.terminate()
+        assert [process.wait(60) for process in processes] == [-signal.SIGTERM] * 2
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()
+
+
+def test_the_leader_s_error_reaches_the_others_as_a_message(scene, tmp_path):
+    with FileLock(tmp_path / "lock"):
+        for process in two_hosts(scene, tmp_path):
+            output, _ = process.communicate(timeout=300)
+            assert process.returncode == 2, output
+            assert "in use by another job" in output and "Traceback" not in output
+
+
+def test_without_flock_a_killed_job_s_lock_expires_and_a_live_one_s_holds(tmp_path, monkeypatch):
+    def no_flock(*_):
+        raise OSError(errno.ENOSYS, "no flock")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", no_flock)
+    monkeypatch.setattr(locks, "_LEASE_S", 1.0)
+    with locks.lock_or_refuse(tmp_path / "lock", "busy"), ThreadPoolExecutor() as pool:
+        left = {path: path.read_bytes() for path in tmp_path.glob(".*")}
+        with pytest.raises(htsnet_jax.UserError, match="busy"):
+            pool.submit(locks.lock_or_refuse, tmp_path / "lock", "busy").result()
+    for path, marker in left.items():
+        path.write_bytes(marker.replace(socket.gethostname().encode(), b"another-node"))
+    with locks.lock_or_refuse(tmp_path / "lock", "busy"):
+        assert left and RunFolder.find(tmp_path) is None
 
 
 def test_the_cache_decodes_once_and_notices_a_change(scene, tmp_path, monkeypatch):

@@ -105,10 +105,13 @@ def _cache_compilations(config: Config | None) -> None:
     """Keeps compiled code in the cache folder, unless JAX has been told of another place."""
     import jax
 
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    machine = (config or Config()).machine
+    # Only process 0 writes a cache. With one on each node, the others could wait for it for ever.
+    several = machine.cluster or machine.coordinator
+    if jax.config.values["jax_compilation_cache_dir"] is None and not several:
         # Without the cache, the command is only slower.
         with suppress(OSError):
-            folder = cache_folder((config or Config()).machine)
+            folder = cache_folder(machine)
             jax.config.update("jax_compilation_cache_dir", str(folder / "xla"))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 

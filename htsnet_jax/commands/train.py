@@ -86,9 +86,9 @@ def train(
     if data is None:
         log.info("No --data was given, so this trains on the built-in generated scene.")
     options = DataOptions(data, labels, subset, protocol, fold, split)
-    return train_on(
-        open_dataset(data, config, labels), options, config, Path(out), encoder, callback
-    )
+    with hosts.together(config.machine):
+        dataset = open_dataset(data, config, labels)
+        return train_on(dataset, options, config, Path(out), encoder, callback)
 
 
 def train_on(
@@ -117,7 +117,6 @@ def train_on(
     if earlier:
         earlier.require_trained_on(digest)
 
-    hosts.join(config.machine)
     if earlier and earlier.finished:
         run, data = replace(earlier, config=config, tested_on=tested_on), None
     else:
@@ -166,6 +165,7 @@ def _fit(
     setup = Setup(run.config, data, Devices.all(), run.network)
     hosts.wait_for_all()
     with run.recorder(callback) as recorder:
+        hosts.wait_for_all()
         state = fit(setup, recorder, validation.scalars if validation else None)
     if hosts.is_leader():
         trained = conclude(setup, state)

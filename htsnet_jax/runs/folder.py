@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-import filelock
 import flax.linen as nn
 import jax
 import numpy as np
@@ -28,6 +27,7 @@ from htsnet_jax.files import (
     write_json,
     write_text,
 )
+from htsnet_jax.locks import lock_or_refuse
 from htsnet_jax.model import resnet
 from htsnet_jax.model.detector import Detector, Variables
 from htsnet_jax.model.own_encoder import fingerprint, same_encoder
@@ -256,15 +256,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other jobs out. The operating system drops the lock when its holder dies."""
+        """Keeps other jobs out."""
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise UserError(
-                f"{self.path} is in use by another job. Wait, or choose another --out."
-            ) from None
-        with lock:
+        busy = f"{self.path} is in use by another job. Wait, or choose another --out."
+        with lock_or_refuse(self.path / _LOCK, busy):
             yield
 
     def begin(

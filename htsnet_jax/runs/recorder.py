@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from htsnet_jax.runs.checkpoints import Checkpoints
+from htsnet_jax.training import hosts
 
 Callback = Callable[[int, dict[str, float]], object]
 """A user's function of the step and the values that are logged at it."""
@@ -58,8 +59,11 @@ class RunRecorder:
 
     def save(self, step: int, items: dict[str, Any]) -> None:
         if step != self.latest_step:
+            # A host that has failed tells the others at these points.
+            hosts.wait_for_all()
             self._checkpoints.save(step, items)
             self._on_save(time.monotonic() - self._began)
+            hosts.wait_for_all()
 
     def restore(self, like: dict[str, Any], sharding: jax.sharding.Sharding) -> dict[str, Any]:
         return self._checkpoints.restore(like, sharding)

@@ -1,37 +1,72 @@
 """Runs one job on several hosts, through jax.distributed. It works with a single host too."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jaxtyping import UInt8
 
 from htsnet_jax.config import Machine
 from htsnet_jax.console import log
+from htsnet_jax.errors import UserError
 from htsnet_jax.system import usable_cores
 
 T = TypeVar("T")
 
+_JOIN_S = 1800
+_VALUES, _ERROR_BYTES = 2, 1022
 
-def join(machine: Machine) -> None:
-    """Connects to the other hosts. It must be called before JAX computes anything."""
+
+class _ElsewhereError(UserError):
+    """Another host has failed."""
+
+
+@contextmanager
+def together(machine: Machine) -> Iterator[None]:
+    """Connects the hosts, before JAX computes anything. An error on one ends all of them."""
+    if machine.cluster or machine.coordinator:
+        _join(machine)
+    try:
+        yield
+    except Exception as error:
+        # After an error within JAX itself, the others may be gone.
+        if _joined(machine) and not isinstance(error, jax.errors.JaxRuntimeError):
+            if not isinstance(error, _ElsewhereError):
+                _exchange((), str(error) or repr(error))
+            jax.distributed.shutdown()
+        raise
+
+
+def _join(machine: Machine) -> None:
+    # That service would swallow SIGTERM.
+    jax.config.update("jax_enable_preemption_service", False)
     if machine.cluster:
-        jax.distributed.initialize()
-    elif machine.coordinator:
+        jax.distributed.initialize(initialization_timeout=_JOIN_S)
+    else:
         log.info(f"Process {machine.process} of {machine.processes} waits for the others.")
         jax.distributed.initialize(
             machine.coordinator,
             machine.processes,
             machine.process,
             cluster_detection_method="deactivate",
+            initialization_timeout=_JOIN_S,
             # JAX would otherwise listen on every interface.
             coordinator_bind_address=machine.coordinator,
         )
+    # The first exchange has a deadline of as little as 30 s, so it comes while all are in step.
+    wait_for_all()
+
+
+def _joined(machine: Machine) -> bool:
+    return bool(machine.cluster or machine.coordinator) and jax.distributed.is_initialized()
 
 
 def leave(machine: Machine) -> None:
-    if machine.cluster or machine.coordinator:
+    if _joined(machine):
+        wait_for_all()
         jax.distributed.shutdown()
 
 
@@ -61,7 +96,18 @@ def wait_for_all() -> None:
 
 
 def agree(*values: int) -> list[int]:
-    """The highest of each value over the hosts, which also makes them wait for each other."""
+    """The highest of one or two bytes over the hosts, which also makes them wait for each other."""
     if alone():
         return list(values)
-    return multihost_utils.process_allgather(np.array(values, np.int32)).max(axis=0).tolist()
+    rows = _exchange(values, "")
+    for number, row in enumerate(rows):
+        if text := row[_VALUES:].tobytes().rstrip(b"\0").decode(errors="ignore"):
+            raise _ElsewhereError(f"Process {number} has failed: {text}")
+    return rows.max(axis=0)[: len(values)].tolist()
+
+
+def _exchange(values: Sequence[int], error: str) -> UInt8[np.ndarray, "hosts n"]:
+    """Every exchange has one shape, so a host that has failed can answer whichever comes next."""
+    row = bytes(values).ljust(_VALUES, b"\0") + error.encode(errors="replace")[:_ERROR_BYTES]
+    row = row.ljust(_VALUES + _ERROR_BYTES, b"\0")
+    return np.asarray(multihost_utils.process_allgather(np.frombuffer(row, np.uint8)))

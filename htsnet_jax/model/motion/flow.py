@@ -74,7 +74,7 @@ def _cell_flow(
     both, dt = x[1:] + x[:-1], (x[1:] - x[:-1])[:, 1:-1, 1:-1]
     dy, dx = both[:, 2:, 1:-1] - both[:, :-2, 1:-1], both[:, 1:-1, 2:] - both[:, 1:-1, :-2]
 
-    def products(*row: Array) -> tuple[Array, ...]:
+    def products(*row: Any) -> tuple[Any, ...]:
         dy, dx, dt = (d.astype(jnp.float32) for d in row)
         return *gradient_products(dy, dx, dt), dt * dt
 

@@ -13,10 +13,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, overload
 
-import filelock
-
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import read_record, write_json, write_text
+from htsnet_jax.locks import lock_or_refuse
 from htsnet_jax.results.archive import format_1
 from htsnet_jax.results.archive.entry import Entry, Origin, load_entry, load_video, save_video
 from htsnet_jax.results.extras import REPORT
@@ -62,10 +61,8 @@ class Store(Sequence[FrameScores]):
         if record and "format" in record:
             migrations.format_of(out, record)
         store.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(store.folder / _LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise UserError(f"{out} is in use by another job. Wait for it to end.") from None
+        busy = f"{out} is in use by another job. Wait for it to end."
+        lock = lock_or_refuse(store.folder / _LOCK, busy)
         try:
             with lock:
                 store._read(record)
