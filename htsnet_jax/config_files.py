@@ -51,6 +51,9 @@ def parse_settings(
         if name == "table.variants":
             values[name] = _variants(value, where, folder)
             continue
+        if type(value) is type(defaults[name]) and value == defaults[name]:
+            values[name] = value
+            continue
         try:
             text = value if isinstance(value, str) else json.dumps(value, default=_plain)
             values[name] = _parser(name).parse_args([f"--value={text}"]).value

@@ -1,5 +1,6 @@
 """The `htsnet` command."""
 
+import atexit
 import gc
 import json
 import logging
@@ -28,8 +29,9 @@ _URL = re.compile(r"\b((?:rtsps?|rtmps?|https?)://)(?:\S*[@?=]\S*)", re.IGNORECA
 
 def main(arguments: Sequence[str] | None = None) -> int:
     messages.show_log()
-    # Importing and tracing make many objects, and collecting after every 700 slows the start.
+    # Importing and tracing make many objects. Collecting them slows the start and the exit.
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # JAX would take 75% of a GPU at once, and leave no room for a second job.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # Orbax logs every save through absl.

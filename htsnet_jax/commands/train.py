@@ -32,8 +32,8 @@ from htsnet_jax.runs.recorder import Callback
 from htsnet_jax.training import hosts
 from htsnet_jax.training.data.training_set import TrainingSet, prepare, training_digest
 from htsnet_jax.training.fit import conclude, fit
+from htsnet_jax.training.lengths import resolve_defaults
 from htsnet_jax.training.phase import Setup
-from htsnet_jax.training.plan import resolve_defaults
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.video.decode import count_frames
 from htsnet_jax.video.features import row_edges

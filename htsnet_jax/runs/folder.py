@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import jax
@@ -39,11 +39,13 @@ from htsnet_jax.runs.thresholds import ThresholdFile, read_held_out, write_held_
 from htsnet_jax.scoring.model import Model
 from htsnet_jax.scoring.thresholds import HeldOutScores
 from htsnet_jax.training import hosts
-from htsnet_jax.training.fit import Trained
-from htsnet_jax.training.plan import DEPENDS_ON_DATA, phase_lengths
+from htsnet_jax.training.lengths import DEPENDS_ON_DATA, phase_lengths
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.video.camera import Signatures
 from htsnet_jax.video.input_spec import InputKind, InputSpec
+
+if TYPE_CHECKING:  # Scoring need not import all of training.
+    from htsnet_jax.training.fit import Trained
 
 # docs/usage.md says what each file holds.
 _RECORD, _CONFIG, _LOCK = "run.json", "config.yaml", "lock"
@@ -313,7 +315,7 @@ class RunFolder:
             with closing(Board(logs)) if leader else nullcontext() as board:
                 yield RunRecorder(checkpoints, board, store_time, callback if leader else None)
 
-    def finish(self, trained: Trained, about: dict[str, Any]) -> None:
+    def finish(self, trained: "Trained", about: dict[str, Any]) -> None:
         write_json(self.path / _ABOUT, about)
         if trained.labels:
             header = "video", "class", "segment", "time_s", "first_label", "cleaned_label"

@@ -1,6 +1,8 @@
 """Scores segments as they arrive, from a file or a live stream, in bounded memory."""
 
+from collections import deque
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +19,9 @@ from htsnet_jax.scoring.overlap import Columns, OverlappedStage, concatenate, ta
 from htsnet_jax.scoring.strips import strips_of
 from htsnet_jax.video.segments import Segment
 
+_ENCODERS = 2
+"""Batches that are encoded at once. One alone leaves cores, or a GPU, idle between its kernels."""
+_encoders = ThreadPoolExecutor(_ENCODERS)
 _LIVE_BATCH = 4
 _MIN_SHIFT = 16
 """The head moves on by at least this many segments in each call."""
@@ -94,10 +99,13 @@ class StreamScorer:
         self._blank = np.zeros(spec.segment_shape, np.uint8 if spec.is_video else np.float32)
         self._stride = model.config.footage.stride if spec.is_video else len(self._blank)
         self._waiting: list[Segment] = []
+        self._encoding: deque[Future[Columns]] = deque()
 
     def push(self, segment: Segment) -> list[SegmentScores]:
         self._waiting.append(segment)
-        return self._encode() if len(self._waiting) == self._batch_size else []
+        if len(self._waiting) < self._batch_size:
+            return []
+        return self._dispatch(ahead=0 if self._live else _ENCODERS)
 
     def peek(self) -> list[SegmentScores]:
         """Provisional scores for the segments that are not final. Empty within a batch."""
@@ -114,10 +122,19 @@ class StreamScorer:
         return self._cue.past if isinstance(self._cue, AppearanceStage) else None
 
     def flush(self) -> list[SegmentScores]:
-        return (self._encode() if self._waiting else []) + self._through_stages([], flush=True)
+        return self._dispatch(ahead=0) + self._through_stages([], flush=True)
 
-    def _encode(self) -> list[SegmentScores]:
-        model, segments, self._waiting = self._model, self._waiting, []
+    def _dispatch(self, ahead: int) -> list[SegmentScores]:
+        """Starts encoding the waiting segments, and passes on all but the last `ahead` batches."""
+        if self._waiting:
+            self._encoding.append(_encoders.submit(self._encode, self._waiting))
+        self._waiting, done = [], []
+        while len(self._encoding) > ahead:
+            done += self._through_stages([self._encoding.popleft().result()])
+        return done
+
+    def _encode(self, segments: list[Segment]) -> Columns:
+        model = self._model
         strips = strips_of(
             [s.values for s in segments], self._blank, self._batch_size, self._stride
         )
@@ -129,7 +146,7 @@ class StreamScorer:
             "times": np.array([s.time_s for s in segments], float),
             "valid": np.array([s.values is not None for s in segments]),
         }
-        return self._through_stages([known | concatenate(encoded)])
+        return known | concatenate(encoded)
 
     def _through_stages(self, chunks: list[Columns], flush: bool = False) -> list[SegmentScores]:
         for stage in filter(None, (self._cue, self._head)):

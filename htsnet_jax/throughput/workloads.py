@@ -20,8 +20,9 @@ from htsnet_jax.scoring.videos import score_video
 from htsnet_jax.throughput.timing import Rate, measure_rate
 from htsnet_jax.training.data.training_set import TrainingSet, prepare
 from htsnet_jax.training.fit import initial_state
+from htsnet_jax.training.lengths import resolve_defaults
 from htsnet_jax.training.phase import Setup
-from htsnet_jax.training.plan import plan_phases, resolve_defaults
+from htsnet_jax.training.plan import plan_phases
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.state import State
 from htsnet_jax.training.synthetic.phase import SyntheticPhase, crop_sampler

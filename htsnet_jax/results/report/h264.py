@@ -32,7 +32,7 @@ def h264_writer(
         options = {"preset": "superfast", "crf": str(crf), "bf": "0"}
         stream = file.add_stream("libx264", options=options)
         codec, stamp, last_s = stream.codec_context, -1, None
-        codec.pix_fmt, codec.time_base = "yuv420p", _CLOCK
+        codec.pix_fmt, codec.time_base, codec.thread_type = "yuv420p", _CLOCK, "FRAME"
 
         converter = av.video.reformatter.VideoReformatter()
 

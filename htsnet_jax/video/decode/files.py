@@ -17,6 +17,8 @@ _LUMA_FIRST = {"gray", "nv12", *(f"yuv{j}4{n}p" for j in ("", "j") for n in (20,
 """Pixel formats whose first plane is the grey picture, in 8 bits."""
 _REORDERING_S = 0.5
 _THREADED_PIXELS = 640 * 360
+_THREADS = 16
+"""Even on two cores: they hold the frames that are decoded while the caller works on one."""
 _converters = threading.local()
 
 
@@ -32,14 +34,19 @@ class DecodedPicture:
         return self.stored_aspect if self.matrix[0] else 1 / self.stored_aspect
 
     def pixels(self, colour: bool) -> Picture:
-        return self._upright(_converted(self.frame, "rgb24" if colour else "gray"))
+        kind = "rgb24" if colour else "gray"
+        return self._upright(_converted(self.frame, kind, format=kind).to_ndarray())
 
     @property
     def size(self) -> tuple[int, int]:
         return (self.frame.width, self.frame.height)[:: 1 if self.matrix[0] else -1]
 
     def scaled(self, size: tuple[int, int]) -> Picture:
-        return self._upright(_converted(self.frame, "rgb24", *size[:: 1 if self.matrix[0] else -1]))
+        width, height = size[:: 1 if self.matrix[0] else -1]
+        # Scaling and converting in one call takes three times as long.
+        kind = None if self.frame.format.name in _LUMA_FIRST else "rgb24"
+        small = _converted(self.frame, "scale", width=width, height=height, format=kind)
+        return self._upright(_converted(small, "rgb24", format="rgb24").to_ndarray())
 
     def glance(self) -> Picture:
         frame, step = self.frame, max(1, self.frame.height // GLANCE_ROWS)
@@ -54,14 +61,12 @@ class DecodedPicture:
         return pixels[::d, ::a] if a else pixels.swapaxes(0, 1)[::b, ::c]
 
 
-def _converted(frame: Any, kind: str, *size: int) -> Picture:
-    """A converter takes longer to set up than to run, so each thread keeps its own."""
+def _converted(frame: Any, job: str, **wanted: Any) -> Any:
+    """A converter takes longer to set up than to run, so each thread keeps one for each job."""
     import av
 
-    converter = vars(_converters).setdefault(
-        f"{kind}{len(size)}", av.video.reformatter.VideoReformatter()
-    )
-    return converter.reformat(frame, *size, format=kind, threads=1).to_ndarray()
+    converter = vars(_converters).setdefault(job, av.video.reformatter.VideoReformatter())
+    return converter.reformat(frame, threads=1, **wanted)
 
 
 def file_frames(source: Source, quiet: bool, start_s: float = 0.0) -> Iterator[Frame]:
@@ -77,16 +82,16 @@ def file_frames(source: Source, quiet: bool, start_s: float = 0.0) -> Iterator[F
 
 
 def _in_place(
-    source: Source, timeline: Timeline, first: int
+    source: Source, timeline: Timeline, first: int, threads: bool = True
 ) -> Iterator[tuple[int, LazyPicture | None, str]]:
     """Each frame's position in the timeline, its picture, and its fault."""
     position, count, matrix, failed = 0, len(timeline.times), None, False
     with open_container(source.path) as container:
         stream = container.streams.video[0]
         codec, aspect = stream.codec_context, float(stream.sample_aspect_ratio or 1)
-        if codec.width * codec.height >= _THREADED_PIXELS:
+        if threads := threads and codec.width * codec.height >= _THREADED_PIXELS:
             # A camera's frame has one slice, so slice threads alone would be idle.
-            codec.thread_type = "AUTO"
+            codec.thread_type, codec.thread_count = "AUTO", _THREADS
         known = timeline.positions if codec.has_b_frames else None
 
         def dropped(stop: int) -> Iterator[tuple[int, None, str]]:
@@ -112,7 +117,13 @@ def _in_place(
                 yield position - 1, None, "broken"
             else:
                 yield position - 1, DecodedPicture(frame, aspect, matrix), ""
-        yield from dropped(count)
+        if threads and position < count:
+            # An error among the last frames costs all that the threads still held.
+            key = int(timeline.keys[timeline.keys < position - _THREADS].max(initial=0))
+            again = _in_place(source, timeline, key, threads=False)
+            yield from (own for own in again if own[0] >= position)
+        else:
+            yield from dropped(count)
 
 
 def _decode(source: Source, container: Any, first: int) -> Iterator[Any]:
