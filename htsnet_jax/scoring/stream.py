@@ -105,7 +105,7 @@ class StreamScorer:
         self._waiting.append(segment)
         if len(self._waiting) < self._batch_size:
             return []
-        return self._dispatch(ahead=0 if self._live else _ENCODERS)
+        return self._dispatch(ahead=0 if self._live else _ENCODERS - 1)
 
     def peek(self) -> list[SegmentScores]:
         """Provisional scores for the segments that are not final. Empty within a batch."""

@@ -1,5 +1,7 @@
 """Runs one job on several hosts, through jax.distributed. It works with a single host too."""
 
+import signal
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -41,8 +43,6 @@ def together(machine: Machine) -> Iterator[None]:
 
 
 def _join(machine: Machine) -> None:
-    # That service would swallow SIGTERM.
-    jax.config.update("jax_enable_preemption_service", False)
     if machine.cluster:
         jax.distributed.initialize(initialization_timeout=_JOIN_S)
     else:
@@ -56,6 +56,10 @@ def _join(machine: Machine) -> None:
             # JAX would otherwise listen on every interface.
             coordinator_bind_address=machine.coordinator,
         )
+    # JAX has taken SIGTERM for its preemption service, which would swallow it. Some versions
+    # of Orbax need that service, so it cannot be turned off.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
     # The first exchange has a deadline of as little as 30 s, so it comes while all are in step.
     wait_for_all()
 
