@@ -139,13 +139,12 @@ class Detector:
             inputs = jax.vmap(partial(maps.inputs, frames=length))(starts)[:, 0]
             return self.encode_cues(variables, segments, inputs=inputs)
 
-        return _in_batches(encode, starts, self._encoded_at_once)
+        return _in_batches(encode, starts, self._at_once(on_cpu=4))
 
-    @property
-    def _encoded_at_once(self) -> int:
-        """A CPU's cache holds the layers of only a few segments of frames."""
-        on_cpu = jax.default_backend() == "cpu" and self.spec.kind is InputKind.FRAMES
-        return scoring_batch_size() // (2 if on_cpu else 1)
+    def _at_once(self, on_cpu: int) -> int:
+        """Segments to encode at once. A CPU's cache holds the layers of only a few, of frames."""
+        few = jax.default_backend() == "cpu" and self.spec.kind is InputKind.FRAMES
+        return on_cpu if few else scoring_batch_size()
 
     def encode(
         self,
@@ -254,7 +253,7 @@ class Detector:
         segments, count = jnp.asarray(segments), len(segments)
         mask = jnp.ones(count, bool) if mask is None else jnp.asarray(mask, bool)
         (_, logit, feature, _), kept = _in_batches(
-            partial(self.encode_cues, variables), segments, self._encoded_at_once
+            partial(self.encode_cues, variables), segments, self._at_once(on_cpu=8)
         )
         if self.novelty:
             logit += self.novelty.logit(variables["memory"], kept, mask)

@@ -16,6 +16,8 @@ from htsnet_jax.model.pooling import materialise, phases, sum_pool, total
 
 _WINDOW = 9
 """The pixels in a blur, and the cells in a Lucas-Kanade window."""
+_LONG_ROW = 128
+"""Rows of this many pixels fill a CPU's vectors, so each core can keep to its own segments."""
 
 
 class CellMaps(NamedTuple):
@@ -41,7 +43,13 @@ def motion_features(
     segments: Real[Array, "n frames height width"], settings: Flow
 ) -> Float[Array, "n rows columns inputs"]:
     """The inputs of each cell, scaled to about unit size. Partial cells are dropped."""
-    return cell_maps(segments, settings).inputs(0, segments.shape[1])
+
+    def features(segments: Array) -> Array:
+        return cell_maps(segments, settings).inputs(0, segments.shape[1])
+
+    if segments.shape[3] < _LONG_ROW:
+        return features(segments)
+    return jax.vmap(features)(segments[:, None])[:, 0]
 
 
 def features_shape(segments: tuple[int, ...], settings: Flow) -> tuple[int, ...]:
