@@ -72,7 +72,9 @@ def table(result: dict[str, Any]) -> str:
     }
     for row in bench["rows"]:
         rate = f"{row['median']:,.0f}" if row["median"] < 1e9 else f"{row['median']:.2e}"
-        rows.setdefault(f"{row['what'].capitalize()}, {row['unit']}", []).append(rate)
+        rows.setdefault(f"{row['what'][0].upper()}{row['what'][1:]}, {row['unit']}", []).append(
+            rate
+        )
     for what in ("train", "score") if "twin" in result else ():
         ratio = result["twin"][what]["ratio"]
         rows[f"{what.capitalize()}, over the fastest PyTorch twin"] = [f"{ratio:.2f}", ""]
