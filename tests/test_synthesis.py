@@ -34,11 +34,11 @@ def test_lucas_kanade_finds_a_known_velocity(velocity):
 
 
 def test_warp_moves_and_scales_about_the_point():
-    layers = jnp.asarray(spot(20, 25))[None, None]
+    layers = [jnp.asarray(spot(20, 25))[None]]
     moved = jax.jit(warp)(
         layers, jnp.array([[20.0, 25.0]]), jnp.array([[28.3, 22.0]]), jnp.array([0.8, 2.0])
     )
-    np.testing.assert_allclose(moved[0, 0], spot(28.3, 22, 3.2, 8), atol=2)
+    np.testing.assert_allclose(moved[0][0], spot(28.3, 22, 3.2, 8), atol=2)
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from htsnet_jax.config import CELL, Training
 from htsnet_jax.model.pooling import average_pool
 from htsnet_jax.training.data.blobs import MIN_CHANGE
 from htsnet_jax.training.synthetic import imaging
-from htsnet_jax.training.synthetic.imaging import ShapeDraws, log_uniform
+from htsnet_jax.training.synthetic.imaging import Layers, ShapeDraws, log_uniform
 from htsnet_jax.training.synthetic.sampling import CropPlan, Patches
 from htsnet_jax.training.synthetic.weather import disturb
 
@@ -130,7 +130,7 @@ def _course(draws: _Draws, plan: CropPlan, velocity: Float[Array, " 2"]) -> Floa
 
 def _blob_layers(
     plan: CropPlan, patches: Patches, velocity: Float[Array, " 2"], time: Array
-) -> tuple[Float[Array, "2 frames side side"], Float[Array, "frames 2"]]:
+) -> tuple[Layers, Float[Array, "frames 2"]]:
     """The blob's mask and masked pixels, and its centre in each frame."""
     how = plan.augmentation
     time = jnp.where(how.frozen, 0, time)
@@ -138,24 +138,23 @@ def _blob_layers(
     path = plan.origin + velocity * time
     radii = plan.radii * (1 + _RADIUS_GROWTH * plan.speed_up * abs(time))
     mask = imaging.cut_out(frames, patches.blob_background, path, radii)
-    layers = jnp.stack([mask, mask * frames]) * (how.pasted & ~how.hidden)
+    mask *= how.pasted & ~how.hidden
     return (
-        jnp.where(how.transposed, layers.swapaxes(-1, -2), layers),
+        [jnp.where(how.transposed, x.swapaxes(-1, -2), x) for x in (mask, mask * frames)],
         jnp.where(how.transposed, path[:, ::-1], path),
     )
 
 
 def _shape_layers(
     draws: _Draws, shape_draws: ShapeDraws, plan: CropPlan, patches: Patches
-) -> Float[Array, "2 frames side side"]:
+) -> Layers:
     """The random shape's mask and masked pixels."""
     how = plan.augmentation
     beside = jnp.array([_SHAPE_DROP + _SHAPE_DROP_RANGE * draws.shape_y, 2 * draws.shape_x - 1])
     centre = plan.origin + ~how.hidden * plan.radii * beside
     height = plan.radii[0] * jnp.where(how.hidden, 1, _SHAPE_SIZE)
     mask, pixels = imaging.random_shape(shape_draws, patches.texture, centre, height)
-    layers = how.with_shape * jnp.stack([mask, mask * pixels])
-    return jnp.broadcast_to(layers[:, None], (2, *patches.scene.shape))
+    return [how.with_shape * x for x in (mask, mask * pixels)]
 
 
 def _cell_labels(

@@ -29,6 +29,12 @@ _MAX_NOISE = 3
 """As a standard deviation in grey levels."""
 _BYTE_MEAN, _BYTE_DEVIATION = 127.5, 74
 
+Layers = list[Float[Array, "*frames side side"]]
+"""A mask and its masked pixels. Stacking them would cost a CPU several copies."""
+
+exact_product = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+"""An accelerator's default would round the pixels, and so mark what was changed."""
+
 
 class ShapeDraws(NamedTuple):
     """Uniform random numbers for one random shape."""
@@ -55,26 +61,24 @@ def blob_velocity(
 
 
 def warp(
-    layers: Float[Array, "layers frames side side"],
+    layers: Layers,
     source: Float[Array, "frames 2"],
     target: Float[Array, "frames 2"],
     scale: Float[Array, " 2"],
-) -> Float[Array, "layers frames side side"]:
+) -> Layers:
     """Moves each frame's `source` point to `target` and scales about it, as two matrix products.
 
     The kernel is cubic (a = -0.75), since a network could detect the blur of a linear one.
     """
-    axis = jnp.arange(layers.shape[-1]) + 0.5
+    axis = jnp.arange(layers[0].shape[-1]) + 0.5
 
-    def matrix(i: int) -> Array:
-        wanted = (axis - target[:, i, None]) / scale[i] + source[:, i, None]
-        d = abs(wanted[:, :, None] - axis)
+    def matrix(i: int, new: Array, old: Array) -> Array:
+        d = abs((new - target[:, i, None, None]) / scale[i] + source[:, i, None, None] - old)
         outer = jnp.where(d < 2, -0.75 * (((d - 5) * d + 8) * d - 4), 0)
         return jnp.where(d < 1, (1.25 * d - 2.25) * d * d + 1, outer)
 
-    # An accelerator's default would round the pixels, and so mark what was pasted.
-    product = partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
-    return product("ltiw,tjw->ltij", product("tih,lthw->ltiw", matrix(0), layers), matrix(1))
+    rows, columns = matrix(0, axis[:, None], axis), matrix(1, axis, axis[:, None])
+    return [exact_product(exact_product(rows, layer), columns) for layer in layers]
 
 
 def cut_out(

@@ -1,15 +1,16 @@
 """Adds to training crops what real cameras add to their pictures. None of it changes a label."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from htsnet_jax.config import Training
 from htsnet_jax.model.pooling import materialise
 from htsnet_jax.training.schedule import split_into
-from htsnet_jax.training.synthetic.imaging import log_uniform, unit_noise
+from htsnet_jax.training.synthetic.imaging import exact_product, log_uniform, unit_noise
 
 Frames = Float[Array, "n frames side side"]
 
@@ -58,14 +59,15 @@ def _lower_rate(key: Array, pixels: Frames, chosen: Bool[Array, "n 1 1 1"]) -> F
 def _jitter(key: Array, pixels: Frames, chosen: Bool[Array, "n 1 1 1"]) -> Frames:
     """Gives each frame its own small shift, blur and gain."""
     draws = chosen * jax.random.uniform(key, (5, *pixels.shape[:2], 1, 1), minval=-1)
-    padded = materialise(jnp.pad(pixels, ((0, 0), (0, 0), (1, 1), (1, 1)), "edge"))
-    vertical = padded[..., :-2, 1:-1], padded[..., 2:, 1:-1]
-    horizontal = padded[..., 1:-1, :-2], padded[..., 1:-1, 2:]
-    result = pixels * (1 + _MAX_FLICKER * draws[4])
-    for (back, on), shift, blur in zip((vertical, horizontal), draws[:2], draws[2:4], strict=True):
-        result += _MAX_SHIFT * shift * (on - back) / 2
-        result += _MAX_BLUR * abs(blur) * (on + back - 2 * pixels)
-    return result
+    stays, lines = np.eye(pixels.shape[-1]), np.arange(pixels.shape[-1])
+    back, on = (stays.take(lines + step, axis=0, mode="clip") for step in (-1, 1))
+
+    def change(axis: int, back: Any, on: Any) -> Array:
+        blur = _MAX_BLUR * abs(draws[2 + axis]) * (on + back - 2 * stays)
+        return _MAX_SHIFT * draws[axis] * (on - back) / 2 + blur
+
+    rows = change(0, back, on) + (1 + _MAX_FLICKER * draws[4]) * stays
+    return exact_product(rows, pixels) + exact_product(pixels, change(1, back.T, on.T))
 
 
 def _rain(key: Array, pixels: Frames, chosen: Bool[Array, "n 1 1 1"]) -> Frames:
