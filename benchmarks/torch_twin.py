@@ -36,7 +36,7 @@ from htsnet_jax.training.synthetic.sequences import SequenceDraws
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 ROUNDS, WARM_STEPS = 7, 20
 CUDA = jax.default_backend() == "gpu"
-DEVICE, BATCHES = ("cuda", (512,)) if CUDA else ("cpu", (2, 4, 16))
+DEVICE, BATCHES = ("cuda", (512,)) if CUDA else ("cpu", (1, 2, 4, 16))
 MODES = "eager", "compiled"
 POOLINGS = {"own pooling": True, "slices": False}
 
