@@ -1,4 +1,4 @@
-"""The exception for a user's mistake."""
+"""The exceptions that end a command with a message."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +9,10 @@ class UserError(Exception):
 
     The command line prints the message and exits with status 2.
     """
+
+
+class LostHostError(UserError):
+    """A job on several hosts has lost one of them."""
 
 
 @contextmanager

@@ -67,6 +67,18 @@ def test_a_copied_clip_has_the_footage_s_own_pictures(tmp_path, name, b_frames):
     np.testing.assert_equal(pictures(tmp_path / "clip.mp4")[:41], pictures(path)[30:71])
 
 
+@pytest.mark.parametrize("refresh", ["0", "1"])
+def test_reading_from_a_time_gives_the_pictures_from_that_time(tmp_path, refresh):
+    options = {"x264-params": f"bframes=0:keyint=20:scenecut=0:intra-refresh={refresh}"}
+    path = write_video(tmp_path / "a.mp4", CLIP.repeat(4, 2), **options)
+    expected = pictures(path)
+    for first in (26, 46, 58):
+        frames = read_frames(Source("a", path), quiet=True, start_s=(first - 0.5) / 10)
+        np.testing.assert_equal(
+            [f.picture and f.picture.pixels(False) for f in frames], expected[first:]
+        )
+
+
 def test_an_interrupted_predict_leaves_no_reader_running(trained, tmp_path, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt

@@ -22,6 +22,7 @@ from htsnet_jax.datasets.demo import SIZE
 from htsnet_jax.datasets.layout import find_dataset
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.throughput.workloads import synthetic_phase
+from htsnet_jax.training import hosts
 from htsnet_jax.training.data import cache
 from htsnet_jax.training.data.feed import gathering
 from htsnet_jax.training.data.training_set import prepare
@@ -132,12 +133,53 @@ def test_sigterm_before_training_ends_the_processes(scene, tmp_path):
             process.communicate()
 
 
+def refused(process, message):
+    try:
+        output, _ = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == 2, output
+    assert message in output and "Traceback" not in output
+
+
+def test_a_host_that_is_lost_before_training_gives_the_others_a_message(scene, tmp_path):
+    leader, other, held = held_up(scene, tmp_path / "run", tmp_path)
+    other.terminate()
+    other.communicate()
+    for each in held:
+        each.lock.release()
+    refused(leader, "has ended or cannot be reached")
+
+
+@pytest.mark.parametrize("what", ["settings", "training videos", "--out"])
+def test_hosts_that_differ_are_refused(scene, tmp_path, what):
+    fewer = shutil.copytree(scene, tmp_path / "fewer")
+    shutil.move(min((fewer / "train").iterdir()), tmp_path)
+    team = "--machine.coordinator", free_address(), "--machine.processes", 2, "--machine.process"
+    leader = launch(scene, tmp_path / "run", *team, 0)
+    data, out = fewer if what == "training videos" else scene, "own" if what == "--out" else "run"
+    other = launch(data, tmp_path / out, "--seed", int(what == "settings"), *team, 1)
+    for process in (leader, other):
+        refused(process, f"{what}. Run the same command")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_folder_that_the_leader_does_not_share_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(hosts, "_VISIBLE_S", 0)
+    with pytest.raises(htsnet_jax.UserError, match="is not shared"):
+        hosts.require_shared(tmp_path / "run.json")
+
+
+def test_a_coordinator_s_port_that_is_in_use_is_refused(scene, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        team = "--machine.coordinator", f"127.0.0.1:{taken.getsockname()[1]}"
+        refused(launch(scene, tmp_path, *team, "--machine.processes", 2), "cannot listen on")
+
+
 def test_the_leader_s_error_reaches_the_others_as_a_message(scene, tmp_path):
     with FileLock(tmp_path / "lock"):
         for process in two_hosts(scene, tmp_path):
-            output, _ = process.communicate(timeout=300)
-            assert process.returncode == 2, output
-            assert "in use by another job" in output and "Traceback" not in output
+            refused(process, "in use by another job")
 
 
 def test_without_flock_a_killed_job_s_lock_expires_and_a_live_one_s_holds(tmp_path, monkeypatch):

@@ -19,7 +19,7 @@ from htsnet_jax.cli.options import build_parser
 from htsnet_jax.cli.settings import SETTING
 from htsnet_jax.config import Config
 from htsnet_jax.console import log, progress_lines
-from htsnet_jax.errors import UserError
+from htsnet_jax.errors import LostHostError, UserError
 from htsnet_jax.system import cache_folder, handling_signals
 
 MISTAKE = 2
@@ -42,6 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return _watch(options)
         with progress_lines():
             return _run(command, options)
+    except LostHostError as error:
+        log.error(str(error))
+        os._exit(MISTAKE)  # In a usual exit, JAX would wait for the lost host and then abort.
     except UserError as error:
         log.error(_URL.sub(r"\1...", str(error)))
     except OSError as error:

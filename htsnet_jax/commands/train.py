@@ -15,7 +15,7 @@ from htsnet_jax.commands.evaluate import evaluate_batch
 from htsnet_jax.commands.inputs import DataArgument, LabelsArgument, open_dataset, open_labels
 from htsnet_jax.commands.train_from import train_from
 from htsnet_jax.commands.validation import Validation
-from htsnet_jax.config import Config, Table
+from htsnet_jax.config import Config, Table, recipe
 from htsnet_jax.console import log
 from htsnet_jax.datasets import splits
 from htsnet_jax.datasets.in_memory import IN_MEMORY
@@ -114,6 +114,9 @@ def train_on(
     if InputKind.of(sources[0], config) is InputKind.BACKBONE:
         backbone = (earlier and earlier.backbone()) or find_backbone(str(config.encoder.backbone))
     digest, tested_on = training_digest(sources, backbone), _tested_on(whole, options)
+    hosts.require_same("their settings", recipe(config))
+    hosts.require_same("their training videos", digest)
+    hosts.require_same("--out", [str(out.resolve()), earlier is None])
     if earlier:
         earlier.require_trained_on(digest)
 
@@ -163,6 +166,8 @@ def _fit(
     callback: Callback | None,
 ) -> Variables:
     setup = Setup(run.config, data, Devices.all(), run.network)
+    hosts.wait_for_all()
+    hosts.require_shared(run.record_file)
     hosts.wait_for_all()
     with run.recorder(callback) as recorder:
         hosts.wait_for_all()

@@ -330,6 +330,10 @@ class RunFolder:
         ThresholdFile(self.path / _THRESHOLD).write(threshold.value, **threshold.method)
 
     @property
+    def record_file(self) -> Path:
+        return self.path / _RECORD
+
+    @property
     def without_event_file(self) -> Path:
         return self.path / _WITHOUT_EVENT
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ _THREADED_PIXELS = 640 * 360
 _THREADS = 16
 """Even on two cores: they hold the frames that are decoded while the caller works on one."""
 _converters = threading.local()
+
+_Placed = tuple[int, LazyPicture | None, str]
+"""A frame's position in the timeline, its picture, and its fault."""
 
 
 @dataclass(frozen=True)
@@ -72,19 +76,30 @@ def _converted(frame: Any, job: str, **wanted: Any) -> Any:
 def file_frames(source: Source, quiet: bool, start_s: float = 0.0) -> Iterator[Frame]:
     """Decoding begins at a key frame before `start_s`, and the frames before that seem broken."""
     timeline = scan(source)
-    earlier = timeline.keys[timeline.times[timeline.keys] <= start_s - _REORDERING_S]
-    first = int(earlier.max(initial=0))
     for warning in [] if quiet else timeline.warnings:
         log.warning(f"{source.path}: {warning}")
-    for number, (position, picture, fault) in enumerate(_in_place(source, timeline, first)):
+    for number, (position, picture, fault) in enumerate(_since(source, timeline, start_s)):
         time_s = number / source.fps if source.fps else float(timeline.times[position])
         yield Frame(time_s, position / len(timeline.times), picture, fault)
 
 
+def _since(source: Source, timeline: Timeline, start_s: float) -> Iterator[_Placed]:
+    earlier = timeline.keys[timeline.times[timeline.keys] <= start_s - _REORDERING_S]
+    if len(earlier) > 1:
+        frames, passed = _in_place(source, timeline, int(earlier[-1])), []
+        for position, picture, fault in frames:
+            passed.append((position, picture, fault))
+            if timeline.times[position] > start_s:
+                break
+            if picture:
+                return chain(passed, frames)
+    # With intra refresh, pictures come only a while after a key frame.
+    return _in_place(source, timeline, int(earlier[:-1].max(initial=0)))
+
+
 def _in_place(
     source: Source, timeline: Timeline, first: int, threads: bool = True
-) -> Iterator[tuple[int, LazyPicture | None, str]]:
-    """Each frame's position in the timeline, its picture, and its fault."""
+) -> Iterator[_Placed]:
     position, count, matrix, failed = 0, len(timeline.times), None, False
     with open_container(source.path) as container:
         stream = container.streams.video[0]
