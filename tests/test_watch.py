@@ -20,7 +20,7 @@ from htsnet_jax.scoring.live import LiveEvents
 from htsnet_jax.scoring.videos import score_video
 from htsnet_jax.video.arrays import array_source
 from htsnet_jax.video.decode.frame import Frame
-from htsnet_jax.video.decode.streams import stream_name
+from htsnet_jax.video.decode.streams import open_stream, stream_frames, stream_name
 from htsnet_jax.watching import folder, stream
 from tests.cameras import PASSWORD, camera
 from tests.helpers import ROOT, contents, read_csv, run, write_video
@@ -89,6 +89,14 @@ def test_a_pipe_gives_predict_s_events(trained, video, score, tmp_path):
     assert len(read_csv(tmp_path / "out/events.csv")) == len(expected)
     with pytest.raises(UserError, match="htsnet watch"):
         htsnet_jax.predict(trained, pipe, tmp_path / "other")
+
+
+@pytest.mark.parametrize("scheme", ["http", "rtsp"])
+def test_a_camera_s_frames_have_their_own_times(video, scheme):
+    stop = threading.Event()
+    with camera(scheme, [video]) as url, open_stream(url, stop) as container:
+        times = [frame.time_s for frame in stream_frames(container, "a", None, stop)]
+    np.testing.assert_allclose(times, np.arange(len(DAY)) / 10, atol=1e-6)
 
 
 @pytest.mark.parametrize("scheme", ["http", "rtsp"])

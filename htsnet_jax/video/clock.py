@@ -68,15 +68,18 @@ def spread(stamps: Float[np.ndarray, " frames"]) -> Repair | None:
 class LiveClock:
     """Repairs a stream's timestamps as they arrive, without knowing the later ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, fps: float = 0.0) -> None:
+        """`fps` is a guess, for the first step: over RTSP, the first frame has no stamp."""
         self._stamp: float | None = None
-        self._time, self._owed = 0.0, 0.0
-        self._steps: deque[float] = deque([_FIRST_STEP_S], maxlen=_RECENT_STEPS)
+        self._time, self._owed, self._started = 0.0, 0.0, False
+        first = 1 / fps if 1 <= fps <= 1 / _BURST_STEP_S else _FIRST_STEP_S
+        self._steps: deque[float] = deque([first], maxlen=_RECENT_STEPS)
 
     def push(self, stamp: float | None) -> float:
         """The frame's time in seconds from the first."""
         last, self._stamp = self._stamp, stamp
-        if last is None and not self._time and stamp is not None:
+        if not self._started:
+            self._started = True
             return 0.0
         step = -np.inf if stamp is None or last is None else stamp - last
         usual = statistics.median_low(self._steps)

@@ -72,7 +72,8 @@ def copy_h264(
     first, stop = int(keys[-1]), int(inside[-1]) + 1
     with open_container(source.path) as container:
         stream = container.streams.video[0]
-        plain = stream.name == "h264" and stream.pix_fmt in ("yuv420p", "yuvj420p")
+        codec = stream.codec_context
+        plain = codec.name == "h264" and codec.pix_fmt in ("yuv420p", "yuvj420p")
         packets = (
             list(islice(filter(holds_picture, container.demux(stream)), first, stop))
             if plain

@@ -108,5 +108,8 @@ def _slope(videos: list[tuple[np.ndarray, bool]], top_share: float) -> float:
     tops = np.array([np.sort(d)[-max(1, round(top_share * len(d))) :].mean() for d, _ in videos])
     spread = np.concatenate([distances for distances, _ in videos]).std() + 1e-6
     standard = ((tops - tops.mean()) / spread)[:, None]
-    regression = LogisticRegression(C=_PRIOR, class_weight="balanced")
-    return max(0.0, float(regression.fit(standard, [a for _, a in videos]).coef_[0, 0] / spread))
+    # Weighting the videos sets the prior. scikit-learn's versions name its own option differently.
+    regression = LogisticRegression(class_weight="balanced").fit(
+        standard, [a for _, a in videos], np.full(len(videos), _PRIOR)
+    )
+    return max(0.0, float(regression.coef_[0, 0] / spread))

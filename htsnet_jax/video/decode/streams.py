@@ -135,7 +135,8 @@ def stream_frames(
     """The frames from the first key frame on, until the stream ends or breaks."""
     import av
 
-    stream, clock, number = container.streams.video[0], LiveClock(), 0
+    stream = container.streams.video[0]
+    clock, number = LiveClock(float(stream.guessed_rate or 0)), 0
     rate = fps or (lacks_timestamps(container) and stated_rate(container, name))
     aspect, started = float(stream.sample_aspect_ratio or 1), False
     try:
