@@ -23,7 +23,7 @@ def train(data: Path, *options: object) -> str:
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, output
-    rates = "".join(f", {rate}" for rate in re.findall(r"[\d.]+ steps/s", output))
+    rates = "".join(f", {rate}" for rate in re.findall(r"[\d.]+ steps/s", output)[-1:])
     return f"peak {usage.ru_maxrss / 1024:,.0f} MiB{rates}"
 
 
@@ -42,7 +42,7 @@ def footage(scratch: Path, ped1: Path) -> None:
                 "--steps",
                 2500,
                 "--machine.log_every",
-                1250,
+                250,
                 "--machine.memory_mb",
                 BUDGET_MB,
                 "--training.max_footage_mb",
