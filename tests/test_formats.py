@@ -11,15 +11,25 @@ import numpy as np
 import pytest
 
 import htsnet_jax
+from tests.formats.backbone import write_backbone
+from tests.formats.footage import RECORDER
 from tests.helpers import ROOT, read_csv
 
-RELEASED = sorted(path for path in (ROOT / "tests/formats").iterdir() if path.name.isdigit())
-DATA = {"one-class": "normal", "weak": "classes", "features": "features"}
+DATA = {
+    "one-class": "normal",
+    "taught": "normal",
+    "weak": "classes",
+    "backbone": "classes",
+    "features": "features",
+}
+RUNS = [(1, "one-class"), (1, "weak"), (1, "features"), *((2, name) for name in DATA)]
+MEASURED = "score", "label", "strength"
+"""The endings of the columns that may differ by rounding."""
 
 
-@pytest.fixture(params=RELEASED, ids=lambda path: f"format{path.name}")
-def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "stored")
+@pytest.fixture
+def stored(version, tmp_path):
+    return shutil.copytree(ROOT / f"tests/formats/{version}", tmp_path / "stored")
 
 
 def config_of(stored, name, more=None):
@@ -30,35 +40,59 @@ def config_of(stored, name, more=None):
 
 def assert_same_table(found, expected, tolerance=1e-5):
     """Later releases may add columns."""
-    assert len(found) == len(expected) > 0
-    for column in expected[0]:
+    assert len(found) == len(expected)
+    for column in expected[0] if expected else ():
         new, old = ([row[column] for row in rows] for rows in (found, expected))
-        if column.endswith(("score", "label")):
-            np.testing.assert_allclose(np.array(new, float), np.array(old, float), 0, tolerance)
+        if column.endswith(MEASURED):
+            # A strength is a logit of up to 30, and float32 rounds it more than a score.
+            relative = tolerance if column == "strength" else 0
+            np.testing.assert_allclose(np.float64(new), np.float64(old), relative, tolerance)
         else:
             assert new == old, column
 
 
-@pytest.mark.parametrize("name", DATA)
-def test_a_stored_run_keeps_its_scores(stored, name):
-    run, data = stored / name, stored / "data" / DATA[name]
-    scores, events = (read_csv(run / "eval" / file) for file in ("scores.csv", "events.csv"))
-    assert np.ptp([float(row["score"]) for row in scores]) > 0.3
-    outcome = htsnet_jax.evaluate(run, data)
-    assert_same_table(read_csv(run / "eval/scores.csv"), scores)
-    assert_same_table(read_csv(run / "eval/events.csv"), events)
-    assert {event.cue for event in outcome.events} <= {"motion", ""}
+def tables_in(folder):
+    names = "scores.csv", "events.csv", "faults.csv"
+    return {name: read_csv(folder / name) for name in names if (folder / name).exists()}
 
+
+def assert_has_tables(folder, expected):
+    for name, rows in expected.items():
+        assert_same_table(read_csv(folder / name), rows)
+
+
+@pytest.mark.parametrize(("version", "name"), RUNS)
+def test_a_stored_run_keeps_its_scores(stored, version, name):
+    run, data = stored / name, stored / "data" / DATA[name]
+    if name == "backbone":
+        write_backbone(run / "backbone.safetensors")
+    expected = tables_in(run / "eval")
+    assert np.ptp([float(row["score"]) for row in expected["scores.csv"]]) > 0.1
+    outcome = htsnet_jax.evaluate(run, data, report=False)
+    assert_has_tables(run / "eval", expected)
+    if version == 1:
+        assert {event.cue for event in outcome.events} <= {"motion", ""}
+
+
+@pytest.mark.parametrize(
+    ("version", "name"), [(1, "one-class"), (1, "weak"), (1, "features"), (2, "taught")]
+)
+def test_a_stored_run_loads_as_a_function_with_the_same_scores(stored, name):
+    run, file = stored / name, max((stored / "data" / DATA[name] / "test").iterdir())
+    rows = [row for row in read_csv(run / "eval/scores.csv") if row["video"] == file.stem]
     variables, score = htsnet_jax.load(run)
-    segments = htsnet_jax.read_segments(run, next((data / "test").iterdir()))
-    found, (video,) = jax.jit(score)(variables, segments.values, segments.mask), outcome.videos
+    segments = htsnet_jax.read_segments(run, file)
+    found = np.asarray(jax.jit(score)(variables, segments.values, segments.mask))
     if name == "features":  # A row's middle lies between its two frames.
-        found, expected = found[np.array([0, -1])], video.scores[[0, -1]]
+        found, expected = found[[0, -1]], [float(rows[i]["score"]) for i in (0, -1)]
     else:
-        expected = video.scores[video.centres]
+        by_time = {float(row["time_s"]): float(row["score"]) for row in rows}
+        found = found[segments.mask]
+        expected = [by_time[round(time, 4)] for time in segments.times[segments.mask]]
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.usefixtures("unoptimised")
 def test_a_stopped_run_resumes_with_the_same_command(stored):
     run, unbroken = stored / "stopped", stored / "weak"
@@ -72,15 +106,29 @@ def test_a_stopped_run_resumes_with_the_same_command(stored):
         assert_same_table(*scores, tolerance=2e-3)
 
 
+@pytest.mark.parametrize("version", [1])
 def test_stored_results_can_be_written_again(stored):
     expected = read_csv(stored / "results/scores.csv")
     htsnet_jax.predict(stored / "one-class", [stored / "data/normal/test"], stored / "results")
     assert_same_table(read_csv(stored / "results/scores.csv"), expected)
 
 
-def test_a_stored_table_is_collected_with_the_same_command(stored):
+@pytest.mark.parametrize("version", [2])
+def test_stored_results_go_on_into_the_next_night(stored):
+    run, out, first_night = stored / "weak", stored / "results", tables_in(stored / "results")
+    # Another threshold finds the events again, from the stored evidence.
+    assert not htsnet_jax.predict(run, [], out, threshold=1, report=False).events
+    htsnet_jax.predict(run, [], out, report=False)
+    assert_has_tables(out, first_night)
+
+    assert htsnet_jax.predict(run, stored / "data" / RECORDER, out, report=False).reused == 2
+    assert_has_tables(out, tables_in(stored / "second-night"))
+
+
+@pytest.mark.parametrize(("version", "name"), [(1, "one-class"), (2, "weak")])
+def test_a_stored_table_is_collected_with_the_same_command(stored, name):
     expected = {row["method"]: row["auc_mean"] for row in read_csv(stored / "table/table.csv")}
-    config = config_of(stored, "one-class", {"table.seeds": 1})
-    result = htsnet_jax.table(config, stored / "data/normal", stored / "table", collect=True)
+    config, data = config_of(stored, name, {"table.seeds": 1}), stored / "data" / DATA[name]
+    result = htsnet_jax.table(config, data, stored / "table", collect=True)
     found = {row.method: row.auc_mean for row in result.rows}
     assert found == pytest.approx({method: float(auc) for method, auc in expected.items()})

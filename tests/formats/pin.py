@@ -1,9 +1,9 @@
 """Makes the folders that pin a stored format, with the release that wrote that format.
 
-python tests/formats/pin.py tests/formats/N
+python -m tests.formats.pin /srv/example && mv /srv/example tests/formats/N
 
-Run it once, from a checkout of the released commit, and never change what it made. It uses only
-the public interface, so that it works with any release.
+Run it once, with the released commit installed, and never change what it made. The folders store
+the path at which they were made, so choose one that says nothing about your machine.
 """
 
 import json
@@ -11,22 +11,29 @@ import os
 import shutil
 import signal
 import sys
-import tempfile
+from contextlib import suppress
 from pathlib import Path
 
-import av
-import numpy as np
-from tensorboardX import SummaryWriter
-
 import htsnet_jax
+from htsnet_jax import load_config
+from tests.formats.backbone import write_backbone
+from tests.formats.footage import RECORDER, write_data
 
 SMALL = {
-    "steps": 150,
+    "steps": 200,
     "encoder.width": 8,
     "encoder.blocks": 2,
     "encoder.top_cells": 4,
     "encoder.places": [2, 3, 2],
     "encoder.projection": 8,
+    "appearance.steps": 200,
+    "appearance.memory": 8,
+    "appearance.width": 8,
+    "appearance.batch": 4,
+    "appearance.max_rows": 16,
+    "appearance.learning_rate": 0.01,
+    "appearance.margin": 7,
+    "appearance.accept_after_s": 24,
     "graph.embedding": [4],
     "graph.hidden": 4,
     "training.batch": 16,
@@ -34,95 +41,65 @@ SMALL = {
     "training.learning_rate": 0.01,
 }
 WEAK = SMALL | {"weak.classifier_steps": 6, "weak.cleaner_steps": 4}
-AS_PRINTED = WEAK | {"graph.reach": None, "graph.anchored": False, "frames_per_row": 2}
-AS_PRINTED |= {"weak.cleaner_steps": 150, "weak.learning_rate": 0.01, "encoder.dropout": 0.1}
-STOP_AT = 154
-"""Half-way through the first classifier phase."""
+FEATURES = SMALL | {"novelty.memory": 8, "novelty.width": 8, "encoder.dropout": 0.1}
+BACKBONE = {"encoder.backbone": "weights", "weak.top_share": 0.5, "training.learning_rate": 0.002}
+RUNS = {
+    "one-class": ("normal", {}),
+    "weak": ("classes", WEAK),
+    "features": ("features", FEATURES | {"frames_per_row": 2}),
+    "backbone": ("classes", FEATURES | BACKBONE),
+}
+"""Each run's data and settings."""
+STOP_AT = 301
+"""Half-way through the appearance phase."""
 
 
-def write_clip(path, seed, frames, intruder=None):
-    """Two dark spots that walk, and one that runs or is wide in the middle third."""
-    rng, (ys, xs) = np.random.default_rng(seed), np.mgrid[:48, :64]
-    lanes, starts = rng.uniform(10, 38, 3), rng.uniform(0, 64, 3)
-    speeds, widths = [0.8, -0.7, 3.0 if intruder == "fast" else 1.0], [3, 3, 3]
-    widths[2] += 6 * (intruder == "wide")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w") as file:
-        stream = file.add_stream("ffv1", 10)
-        stream.height, stream.width, stream.pix_fmt = 48, 64, "gray"
-        for time in range(frames):
-            picture = 150.0 + 12 * ((ys // 12 + xs // 16) % 2)
-            for i in range(2 + bool(intruder and frames / 3 <= time < 2 * frames / 3)):
-                x = (starts[i] + speeds[i] * time) % 64
-                radius = np.hypot((ys - lanes[i]) / 6, (xs - x) / widths[i])
-                picture -= (picture - 50) * (3 - 3 * radius).clip(0, 1)
-            frame = av.VideoFrame.from_ndarray(picture.astype(np.uint8), "gray")
-            file.mux(stream.encode(frame))
-        file.mux(stream.encode())
-
-
-def write_data(data):
-    for name, normal in (("normal", "train"), ("classes", "train/normal")):
-        for seed in (0, 1):
-            write_clip(data / name / normal / f"walk{seed}.mkv", seed, 90)
-        # More segments than one window of the graphs holds.
-        write_clip(data / name / "test/long.mkv", 2, 330, "fast")
-        (data / name / "labels.csv").write_text("video,start_frame,end_frame\nlong,111,220\n")
-    for seed, kind in enumerate(("fast", "wide"), start=3):
-        write_clip(data / f"classes/train/{kind}/{kind}.mkv", seed, 60, kind)
-    rng = np.random.default_rng(0)
-    short = {f"train/{kind}/{kind}{i}": 24 for kind in ("normal", "odd") for i in range(5)}
-    for name, count in (short | {"test/long": 201}).items():
-        rows = rng.normal(size=(count, 2, 12))
-        rows[count // 3 : 2 * count // 3, :, :2] += 4 * ("normal" not in name)
-        (data / "features" / name).parent.mkdir(parents=True, exist_ok=True)
-        np.save(data / "features" / name, rows.astype(np.float16))
-    (data / "features/labels.csv").write_text("video,start_frame,end_frame\nlong,135,268\n")
-
-
-def train_and_stop(config, data, out):
-    add_scalar = SummaryWriter.add_scalar
-
-    def interrupt(board, name, value, step):
+def train_and_stop():
+    def interrupt(step, _scalars):
         if step == STOP_AT:
             os.kill(os.getpid(), signal.SIGTERM)
-        add_scalar(board, name, value, step)
 
-    SummaryWriter.add_scalar = interrupt
-    try:
-        htsnet_jax.train(config, data, out)
-    except SystemExit:
-        SummaryWriter.add_scalar = add_scalar
+    with suppress(SystemExit):
+        htsnet_jax.train(load_config(None, WEAK), "data/classes", "stopped", callback=interrupt)
 
 
-def drop_paths(folder):
-    """Removes the making machine's paths and name, and what no later release reads."""
-    for path in [*folder.rglob("tensorboard"), *folder.glob("table/runs/*/")]:
-        shutil.rmtree(path, ignore_errors=True)
+def predict_two_nights():
+    """`results` has the first night. `second-night` has the tables after the last file is added."""
+    *first, last = sorted(Path("data", RECORDER).iterdir())
+    htsnet_jax.predict("weak", first, "results", report=False)
+    shutil.copytree("results", "second-night")
+    htsnet_jax.predict("weak", [last], "second-night", report=False)
+    shutil.rmtree("second-night/videos")
+
+
+def drop_what_no_release_reads():
+    folder = Path()
+    for path in [*folder.rglob("tensorboard"), *folder.rglob("clips"), Path("weights")]:
+        shutil.rmtree(path)
+    for checkpoints in list(folder.rglob("checkpoints")):
+        *earlier, _last = sorted(checkpoints.iterdir(), key=lambda path: int(path.name))
+        for path in earlier:
+            shutil.rmtree(path)
     for path in [*folder.glob("table/*.p[nd][gf]"), *folder.rglob("report.html")]:
         path.unlink()
-    for path in [*folder.rglob("run.json"), *folder.rglob("commit_success.txt")]:
-        path.write_text(path.read_text().replace(f"{folder}/", ""))
+    Path("backbone/backbone.safetensors").unlink()
 
 
 def main(out):
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch).resolve()
-        write_data(data := folder / "data")
-        settings = {"one-class": SMALL, "weak": WEAK, "features": AS_PRINTED}
-        for (name, given), part in zip(
-            settings.items(), ("normal", "classes", "features"), strict=True
-        ):
-            htsnet_jax.train(htsnet_jax.load_config(None, given), data / part, folder / name)
-        each_step = htsnet_jax.load_config(None, WEAK | {"machine.log_every": 1})
-        train_and_stop(each_step, data / "classes", folder / "stopped")
-        video = data / "normal/test/long.mkv"
-        htsnet_jax.predict(folder / "one-class", [video], folder / "results", report=False)
-        config = htsnet_jax.load_config(None, SMALL | {"table.seeds": 1})
-        htsnet_jax.table(config, data / "normal", folder / "table")
-        (folder / "settings.json").write_text(json.dumps(settings, indent=2) + "\n")
-        drop_paths(folder)
-        shutil.copytree(folder, out)
+    Path(out).mkdir(parents=True)
+    os.chdir(out)
+    write_data(Path("data"))
+    write_backbone(Path("weights/model.safetensors"))
+    for name, (data, settings) in RUNS.items():
+        htsnet_jax.train(load_config(None, settings), f"data/{data}", name)
+    htsnet_jax.train(None, "data/false-alarms", "taught", from_run="one-class")
+    htsnet_jax.evaluate("taught")
+    train_and_stop()
+    predict_two_nights()
+    htsnet_jax.table(load_config(None, WEAK | {"table.seeds": 1}), "data/classes", "table")
+    settings = {name: settings for name, (_, settings) in RUNS.items()}
+    Path("settings.json").write_text(json.dumps(settings, indent=2) + "\n")
+    drop_what_no_release_reads()
 
 
 if __name__ == "__main__":
