@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from typing import Any
 import numpy as np
 
 MIN_AUC, MAX_DIFFERENCE = 0.95, 1e-3
+AUCS = "auc_float32", "auc_bfloat16"
 STEPS = "--steps", 1000, "--appearance.steps", 500
 
 
@@ -32,18 +34,18 @@ def python(*arguments: Any, **variables: str) -> str:
     ).stdout
 
 
-def check(folder: Path) -> dict[str, Any]:
+def check(folder: Path) -> Iterator[tuple[str, Any]]:
+    """Runs the parts in turn, and gives each one's name and result."""
     backend = python("-c", "import jax; print(jax.default_backend())").strip()
     platform = "cuda" if backend == "gpu" else backend
-    tiny = ["tiny"] * (backend == "cpu")
-    size = ["--config", *tiny] if tiny else STEPS
-    result: dict[str, Any] = {"training": {}}
+    config = ("--config", "tiny") if backend == "cpu" else ()
+    size = config or STEPS
+    # The second run also checks footage that is streamed from disk.
     for precision, more in (("float32", ()), ("bfloat16", ("--machine.memory_mb", 1))):
-        run, began = folder / precision, time.monotonic()
+        run = folder / precision
         options = "--out", run, "--encoder.precision", precision, *size, *more
         python("-m", "htsnet_jax", "train", *options, JAX_PLATFORMS=platform)
-        auc = json.loads((run / "eval/metrics.json").read_text())["auc"]
-        result["training"][precision] = {"auc": auc, "seconds": time.monotonic() - began}
+        yield f"auc_{precision}", json.loads((run / "eval/metrics.json").read_text())["auc"]
 
     run, cpu = folder / "float32", folder / "cpu"
     python("-m", "htsnet_jax", "eval", "--run", run, "--out", cpu, JAX_PLATFORMS="cpu")
@@ -51,30 +53,29 @@ def check(folder: Path) -> dict[str, Any]:
         np.loadtxt(out / "scores.csv", delimiter=",", skiprows=1, usecols=(3, 4))
         for out in (run / "eval", cpu)
     )
-    result["difference_from_cpu"] = float(abs(own - expected).max())
+    yield "difference_from_cpu", float(abs(own - expected).max())
 
     options = "--precisions", "float32", "bfloat16", "--out", folder / "bench.json"
-    python("-m", "htsnet_jax", "bench", *options, *size[:2] * len(tiny))
-    result["bench"] = json.loads((folder / "bench.json").read_text())
+    python("-m", "htsnet_jax", "bench", *options, *config)
+    yield "bench", json.loads((folder / "bench.json").read_text())
+
     if find_spec("torch") and backend != "tpu":
-        lines = python(Path(__file__).with_name("torch_twin.py"), *tiny).splitlines()
-        result["twin"] = json.loads(lines[-1]) | {"tried": lines[1:-1]}
-    return result
+        lines = python(Path(__file__).with_name("torch_twin.py"), *config[1:]).splitlines()
+        yield "twin", json.loads(lines[-1]) | {"tried": lines[1:-1]}
 
 
 def table(result: dict[str, Any]) -> str:
-    bench, trained = result["bench"], result["training"].values()
+    bench = result["bench"]
     rows: dict[str, list[str]] = {
         f"{bench['device']}, jax {bench['versions']['jax']}": ["float32", "bfloat16"],
         "---": ["--:"] * 2,
-        "AUC on the generated scene": [f"{run['auc']:.4f}" for run in trained],
+        "AUC on the generated scene": [f"{result[name]:.4f}" for name in AUCS],
         "Largest difference from the CPU's scores": [f"{result['difference_from_cpu']:.1e}", ""],
     }
     for row in bench["rows"]:
         rate = f"{row['median']:,.0f}" if row["median"] < 1e9 else f"{row['median']:.2e}"
-        rows.setdefault(f"{row['what'][0].upper()}{row['what'][1:]}, {row['unit']}", []).append(
-            rate
-        )
+        name = f"{row['what'][0].upper()}{row['what'][1:]}, {row['unit']}"
+        rows.setdefault(name, []).append(rate)
     for what in ("train", "score") if "twin" in result else ():
         ratio = result["twin"][what]["ratio"]
         rows[f"{what.capitalize()}, over the fastest PyTorch twin"] = [f"{ratio:.2f}", ""]
@@ -82,14 +83,24 @@ def table(result: dict[str, Any]) -> str:
 
 
 def main(out: str = "accelerator-check.json") -> None:
-    began = time.monotonic()
+    result: dict[str, Any] = {"seconds": {}}
+
+    def save() -> None:
+        Path(out).write_text(json.dumps(result, indent=2) + "\n")
+
     with tempfile.TemporaryDirectory() as scratch:
-        result = check(Path(scratch))
-    learnt = all(run["auc"] >= MIN_AUC for run in result["training"].values())
+        began = time.monotonic()
+        # Each part is saved at once, so that a job that runs out of time keeps the earlier ones.
+        for name, found in check(Path(scratch)):
+            result[name] = found
+            result["seconds"][name] = time.monotonic() - began
+            began = time.monotonic()
+            save()
+    learnt = all(result[name] >= MIN_AUC for name in AUCS)
     result["passed"] = learnt and result["difference_from_cpu"] <= MAX_DIFFERENCE
-    result["seconds"] = time.monotonic() - began
-    Path(out).write_text(json.dumps(result, indent=2) + "\n")
-    print(table(result), f"\nIt took {result['seconds']:.0f} s. {out} has the details.", sep="\n")
+    save()
+    print(table(result))
+    print(f"\nIt took {sum(result['seconds'].values()):.0f} s. {out} has the details.")
     if not result["passed"]:
         sys.exit(f"Failed: an AUC is below {MIN_AUC}, or scores differ by over {MAX_DIFFERENCE}.")
 
