@@ -12,9 +12,8 @@ from htsnet_jax.commands.inputs import open_dataset
 from htsnet_jax.config import with_settings
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.events import kept_segments
+from htsnet_jax.scoring.patterns import classify_video, fit_patterns
 from htsnet_jax.scoring.stream import SegmentScores, score_segments
-from htsnet_jax.scoring.videos import classify_video
-from htsnet_jax.training.weak.patterns import fit_patterns
 from htsnet_jax.video.sources import Source
 
 THRESHOLDS = (0.0, 0.1, 0.5, 0.9, 0.98)

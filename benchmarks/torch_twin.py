@@ -13,7 +13,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,9 @@ from torch_model import Twin, state_dict
 from htsnet_jax import load_config
 from htsnet_jax.system import usable_cores
 from htsnet_jax.throughput import workloads
-from htsnet_jax.throughput.timing import measure_rate
-from htsnet_jax.training.data.feed import Batch
-from htsnet_jax.training.schedule import StepKeys, split_into
+from htsnet_jax.throughput.workloads import measure_rate
 from htsnet_jax.training.sharding import Devices
-from htsnet_jax.training.synthetic.phase import crop_sampler, make_crops
+from htsnet_jax.training.state import StepKeys, split_into
 from htsnet_jax.training.synthetic.sequences import SequenceDraws
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -88,27 +86,21 @@ def main(name: str | None = None) -> None:
     config = load_config(name, {"encoder.precision": "float32", "appearance.enabled": False})
     with tempfile.TemporaryDirectory() as scratch:
         data = workloads.generate_footage(config, Path(scratch))
-        buffer, segments = data.buffer.load(), workloads.scoring_batch(data)
-        devices = Devices.all(jax.devices()[:1])
-        phase, state = workloads.synthetic_phase(config, data, devices)
-    sampler, schedule = crop_sampler(phase.setup), devices.replicate(phase.schedule)
-
-    @jax.jit
-    def ready_crops(buffer: jax.Array, step: jax.Array) -> Any:
-        plan = sampler.choose(key := phase.schedule.key(step), step, sampler.index)
-        return make_crops(phase.setup, key, Batch(plan, sampler.gather(plan, buffer)))
-
-    learn, score = devices.jit(phase.learn), jax.jit(phase.setup.detector.score)
+        segments, devices = workloads.scoring_batch(data), Devices.all(jax.devices()[:1])
+        plan = workloads.plan_for(config, data, devices)
+        phase, state = plan.phases[0], plan.initial_state()
+        state, feed = phase.begin(state)
+        batches = list(islice(feed, WARM_STEPS))
+    learn, score = jax.jit(phase.train_step, donate_argnums=0), jax.jit(state.detector.score)
 
     def jax_step() -> Any:
         nonlocal state
-        state, losses = learn(state, schedule, *made)
+        state, losses = learn(state, batches[-1])
         return losses
 
-    for _ in range(WARM_STEPS):  # So that no weight is still at zero.
-        made = devices.replicate(ready_crops(buffer, state.step))
-        jax_step()
-    key, variables = phase.schedule.key(state.step), jax.device_get(state.variables)
+    for made in batches:  # So that no weight is still at zero.
+        state, _ = learn(state, made)
+    key, variables = state.key, jax.device_get(state.variables)
     draws, rate = (
         SequenceDraws.of(split_into(StepKeys, key).sequences),
         float(phase.schedule.rate(0)),
@@ -148,7 +140,7 @@ def main(name: str | None = None) -> None:
     # On a GPU, both sides score in full float32, and train in TensorFloat-32.
     allow_tf32(False)
     torch.backends.cudnn.benchmark, torch._dynamo.config.recompile_limit = True, 64
-    state = state._replace(optimiser=jax.tree.map(lambda x: x * 0, state.optimiser))
+    state = state.replace(optimiser=jax.tree.map(lambda x: x * 0, state.optimiser))
     loss, after = sum(jax_step().values()), state_dict(jax.device_get(state.variables))
     for pooling in POOLINGS:
         found = scoring(twin(pooling), "eager", BATCHES[0])().cpu()

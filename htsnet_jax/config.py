@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 
 import numpy as np
 
@@ -20,78 +20,85 @@ CELL = 4
 """The side of a heat-map cell, in working pixels."""
 
 
-class _Rule(NamedTuple):
+USER_SETTINGS = {
+    "": ("seed", "steps", "fps", "part", "frames_per_row"),
+    "footage.": ("max_rows", "crop", "ignore", "gap_s", "stabilise"),
+    "encoder.": ("backbone", "precision", "width"),
+    "appearance.": ("enabled", "memory", "accept_after_s", "persist_s", "join_s", "steps"),
+    "novelty.": ("enabled",),
+    "training.": ("batch", "learning_rate", "one_way", "max_footage_mb"),
+    "weak.": ("rounds", "classifier_steps", "learning_rate"),
+    "alarm.": ("holdout", "false_events_per_hour", "quantile", "min_segments"),
+}
+"""These, and those of `machine` and `table`, are what a user needs. The rest are the recipe."""
+_NOT_DECIDING = "machine.", "table."
+_CUE_SWITCHES = "appearance.enabled", "novelty.enabled"
+
+
+class _Limit(NamedTuple):
     wanted: str
     holds: Callable[[Any], Any]
 
 
-_POSITIVE = _Rule("above 0", lambda value: 0 < value < math.inf)
-_NOT_NEGATIVE = _Rule("0 or more, and below 2**31", lambda value: 0 <= value < 2**31)
-_SHARE = _Rule("from 0 to 1", lambda value: 0 <= value <= 1)
-_POSITIVE_SHARE = _Rule("above 0 and at most 1", lambda value: 0 < value <= 1)
-_DROPOUT = _Rule("0 or more, and below 1", lambda value: 0 <= value < 1)
-_SIZES = _Rule("a list of numbers above 0", lambda sizes: min(sizes, default=0) > 0)
-_BOX = _Rule(
+T = TypeVar("T")
+Positive = Annotated[T, _Limit("above 0", lambda x: 0 < x < math.inf)]
+NotNegative = Annotated[T, _Limit("0 or more, and below 2**31", lambda x: 0 <= x < 2**31)]
+Share = Annotated[float, _Limit("from 0 to 1", lambda x: 0 <= x <= 1)]
+PositiveShare = Annotated[float, _Limit("above 0 and at most 1", lambda x: 0 < x <= 1)]
+Dropout = Annotated[float, _Limit("0 or more, and below 1", lambda x: 0 <= x < 1)]
+Sizes = Annotated[T, _Limit("a list of numbers above 0", lambda sizes: min(sizes, default=0) > 0)]
+_BOX = _Limit(
     "[left, top, right, bottom] in fractions from 0 to 1",
     lambda box: 0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1,
 )
+_BOXES = _Limit(f"a list of {_BOX.wanted}", lambda boxes: all(map(_BOX.holds, boxes)))
+_SCALES = _Limit("a list of 1, 2 or 4", lambda scales: scales and set(scales) <= {1, 2, 4})
+_BAG = _Limit("at least [2, 1]", lambda bag: bag[0] >= 2 and bag[1] >= 1)
 
 
 @dataclass(frozen=True)
 class _Section:
-    """A group of settings that checks its own types and values."""
-
-    prefix: ClassVar[str] = ""
+    """A group of settings. Each must have its annotated type, and lie within its limit."""
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            require_type(f"The setting {self.prefix}{field.name}", value, field.type)
+        for name, kind in get_type_hints(type(self)).items():
+            value = getattr(self, name)
+            require_type(f"The setting {self.prefix}{name}", value, kind)
             if isinstance(value, np.generic):  # YAML and JSON cannot store these.
-                object.__setattr__(self, field.name, value.item())
-        self._check()
+                object.__setattr__(self, name, value.item())
+            for limit in getattr(type(self).__annotations__[name], "__metadata__", ()):
+                self._require(name, value is None or limit.holds(value), limit.wanted)
 
-    def _check(self) -> None:
-        raise NotImplementedError
+    @property
+    def prefix(self) -> str:
+        return f"{type(self).__name__.lower()}."
 
-    def _require(self, rule: _Rule, *names: str) -> None:
-        for name in names:
-            if (value := getattr(self, name)) is not None and not rule.holds(value):
-                raise UserError(
-                    f"The setting {self.prefix}{name} is {value}; it must be {rule.wanted}."
-                )
+    def _require(self, name: str, holds: bool, wanted: str) -> None:
+        if not holds:
+            value = getattr(self, name)
+            raise UserError(f"The setting {self.prefix}{name} is {value}; it must be {wanted}.")
 
 
 @dataclass(frozen=True)
 class Footage(_Section):
     """How video is cut into segments."""
 
-    prefix = "footage."
-
-    max_rows: int = 160
+    max_rows: Positive[int] = 160
     """The working height in pixels. Taller frames are scaled down to it."""
-    crop: Box = (0.0, 0.0, 1.0, 1.0)
+    crop: Annotated[Box, _BOX] = (0.0, 0.0, 1.0, 1.0)
     """The part of the frame to use: [left, top, right, bottom] in fractions of the frame."""
-    ignore: tuple[Box, ...] = ()
+    ignore: Annotated[tuple[Box, ...], _BOXES] = ()
     """Areas to blank out, such as a clock: a list of boxes like crop."""
-    frames: int = 5
+    frames: Annotated[int, _Limit("odd and at least 3", lambda n: n >= 3 and n % 2)] = 5
     """Frames in a segment; an odd number."""
-    gap_s: float = 0.2
+    gap_s: Positive[float] = 0.2
     """Seconds between the frames of a segment."""
-    stride: int = 2
+    stride: Positive[int] = 2
     """A new segment starts every stride x gap_s seconds."""
     interpolate: bool = True
     """Cross-fade between pictures, skipping repeats and darkness. False takes the nearest frame."""
     stabilise: bool = True
     """Brighten dim frames, and take the camera's own shake and flicker out."""
-
-    def _check(self) -> None:
-        self._require(_POSITIVE, "max_rows", "gap_s", "stride")
-        self._require(_BOX, "crop")
-        self._require(
-            _Rule(f"a list of {_BOX.wanted}", lambda b: all(map(_BOX.holds, b))), "ignore"
-        )
-        self._require(_Rule("odd and at least 3", lambda n: n >= 3 and n % 2), "frames")
 
     @property
     def segment_period_s(self) -> float:
@@ -102,51 +109,37 @@ class Footage(_Section):
 class Flow(_Section):
     """The Lucas-Kanade optical flow that the CNN takes as input."""
 
-    prefix = "flow."
-
-    scales: tuple[int, ...] = (1, 2, 4)
+    scales: Annotated[tuple[int, ...], _SCALES] = (1, 2, 4)
     """Flow is computed on frames scaled down by each of these. Larger ones follow faster motion."""
-    damping: float = 5.0
+    damping: Positive[float] = 5.0
     """Flow fades to zero where the squared image gradient is below this, in grey levels a pixel."""
-
-    def _check(self) -> None:
-        self._require(_Rule("a list of 1, 2 or 4", lambda s: s and set(s) <= {1, 2, 4}), "scales")
-        self._require(_POSITIVE, "damping")
 
 
 @dataclass(frozen=True)
 class Encoder(_Section):
     """The CNN of the motion cue, or the two-layer projection that replaces it for features."""
 
-    prefix = "encoder."
-
     backbone: str | None = None
     """Use a frozen ResNet-18 in place of the CNN: a Hugging Face name, or a folder."""
-    precision: str = "float32"
+    precision: Annotated[str, _Limit(" or ".join(PRECISIONS), PRECISIONS.__contains__)] = "float32"
     """The encoder computes in float32 or bfloat16. Weights, graphs and losses stay float32."""
-    width: int = 32
+    width: Positive[int] = 32
     """Channels of the convolutions, and the length of a segment's feature vector."""
-    blocks: int = 3
+    blocks: Positive[int] = 3
     """The number of residual 3x3 convolutions."""
-    places: tuple[int, int, int] = (8, 12, 16)
+    places: Sizes[tuple[int, int, int]] = (8, 12, 16)
     """Rows, columns and channels of the learned position embedding."""
-    top_cells: int = 24
+    top_cells: Positive[int] = 24
     """A segment's logit and features are averaged over this many top cells of 4x4 pixels."""
-    pixel_scale: float = 3.0
+    pixel_scale: Positive[float] = 3.0
     """Grey levels in a unit of weak training's pixel input. With fewer, it learns faster."""
-    exceptions: int = 0
-    """`train --from` sets this: the number of stored cells whose unusual motion is normal."""
-    projection: int = 256
+    projection: Positive[int] = 256
     """The width of the projection's first layer."""
-    dropout: float = 0.5
+    dropout: Dropout = 0.5
     """The dropout rate in the projection."""
 
-    def _check(self) -> None:
-        self._require(_POSITIVE, "width", "blocks", "top_cells", "pixel_scale", "projection")
-        self._require(_Rule(" or ".join(PRECISIONS), PRECISIONS.__contains__), "precision")
-        self._require(_NOT_NEGATIVE, "exceptions")
-        self._require(_SIZES, "places")
-        self._require(_DROPOUT, "dropout")
+    def __post_init__(self) -> None:
+        super().__post_init__()
         refuse_url("encoder.backbone", self.backbone or "")
 
 
@@ -154,120 +147,106 @@ class Encoder(_Section):
 class Appearance(_Section):
     """The appearance cue, which compares stills with a memory of normal ones."""
 
-    prefix = "appearance."
-
     enabled: bool = True
     """Use this cue. It needs frames, no backbone, and training.synthesis true."""
-    max_rows: int = 48
+    max_rows: Annotated[int, _Limit("at least 16", lambda rows: rows >= 16)] = 48
     """Frames are halved until they have at most this many rows, to make a still."""
-    still_gap_s: float = 1.2
+    still_gap_s: Positive[float] = 1.2
     """A still is the median of five frames this many seconds apart, which removes passers-by."""
-    memory: int = 256
+    memory: Positive[int] = 256
     """The number of normal stills that the model keeps."""
-    added: int = 0
-    """`train --from` sets this: the number of further stills, which have edges of their own."""
     neighbours: int = 3
     """A still is compared with this many of the most similar stills in the memory."""
-    accept_after_s: float | None = 300.0
+    accept_after_s: Annotated[
+        float | None, _Limit("from 10 to 3600", lambda s: 10 <= s <= 3600)
+    ] = 300.0
     """A change that stays this many seconds stops being an anomaly. With null, it never does."""
-    width: int = 16
+    width: Positive[int] = 16
     """Channels of the network that compares two stills."""
-    persist_s: float = 2.8
+    persist_s: Positive[float] = 2.8
     """This cue's logit is its lowest over this many seconds, so a change must last that long."""
-    margin: float = 70.0
+    margin: NotNegative[float] = 70.0
     """With n held-out segments, logits up to margin / sqrt(n) above theirs count as normal."""
-    normal_slope: float = 0.4
+    normal_slope: Positive[float] = 0.4
     """A factor on how far a logit is below normal, so that faint changes still rank by size."""
-    join_s: float = 30.0
+    join_s: NotNegative[float] = 30.0
     """This cue's events join others at the same place that are at most this many seconds away."""
-    steps: int = 2000
+    steps: Positive[int] = 2000
     """Training steps for this cue."""
-    batch: int = 12
+    batch: Positive[int] = 12
     """Stills in a step, over all devices together."""
-    learning_rate: float = 0.004
+    learning_rate: Positive[float] = 0.004
     """The peak learning rate for this cue."""
 
-    def _check(self) -> None:
-        self._require(_POSITIVE, "still_gap_s", "memory", "width", "steps", "batch")
-        self._require(_POSITIVE, "learning_rate", "persist_s", "normal_slope")
-        self._require(_NOT_NEGATIVE, "margin", "join_s", "added")
-        self._require(_Rule("at least 16", lambda rows: rows >= 16), "max_rows")
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._require(
-            _Rule("from 1 to appearance.memory", lambda n: 0 < n <= self.memory), "neighbours"
+            "neighbours", 0 < self.neighbours <= self.memory, "from 1 to appearance.memory"
         )
-        self._require(_Rule("from 10 to 3600", lambda s: 10 <= s <= 3600), "accept_after_s")
 
 
 @dataclass(frozen=True)
 class Novelty(_Section):
     """The novelty cue for features and backbones: a segment's distance from those most like it."""
 
-    prefix = "novelty."
-
     enabled: bool = True
     """Use this cue."""
-    memory: int = 64
+    memory: Positive[int] = 64
     """The number of prototypes of normal segments that the model keeps."""
-    reach: int = 14
+    reach: Positive[int] = 14
     """A segment is also compared with those of its own video, up to this many away."""
     neighbours: int = 2
     """The nearest prototypes, and the nearest segments, whose distances are averaged."""
-    width: int = 128
+    width: Positive[int] = 128
     """Features are shortened to this length before they are compared."""
-    local: float = 0.6
+    local: Share = 0.6
     """This share of the mean distance within reach is subtracted, so that changes count most."""
-    weight: float = 6.0
+    weight: Positive[float] = 6.0
     """A factor on this cue's logit. It is added to the encoder's, which is overconfident."""
 
-    def _check(self) -> None:
-        self._require(_POSITIVE, "memory", "reach", "width", "weight")
-        self._require(_SHARE, "local")
-        most = min(self.memory // 2, self.reach)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         wanted = "from 1 to novelty.reach, and at most half of novelty.memory"
-        self._require(_Rule(wanted, lambda n: 0 < n <= most), "neighbours")
+        self._require(
+            "neighbours", 0 < self.neighbours <= min(self.memory // 2, self.reach), wanted
+        )
 
 
 @dataclass(frozen=True)
 class Graph(_Section):
     """The graph head. The settings from squash to gain apply only if anchored is true."""
 
-    prefix = "graph."
-
     window: int = 64
-    """Segments in one graph. Longer videos are scored in overlapping windows."""
-    reach: int | None = 7
+    """Segments in a graph of the cleaner phase, and in each complete graph."""
+    reach: Positive[int | None] = 7
     """Edges join segments at most this many apart. With null, both graphs are complete."""
-    embedding: tuple[int, ...] = (16,)
+    embedding: Sizes[tuple[int, ...]] = (16,)
     """Widths of the dense layers between the encoder's features and the graphs."""
-    hidden: int = 16
+    hidden: Positive[int] = 16
     """The width between the two graph layers of a branch."""
-    dropout: float = 0.0
+    dropout: Dropout = 0.0
     """The dropout rate in the embedding."""
     anchored: bool = True
-    """Start from the encoder's logits and learn a correction. False uses the paper's head."""
-    squash: float = 1.75
+    """Start from the cues' logits and learn a correction. False uses the paper's head, which sees
+    only the encoder's features, so the run then has no other cue."""
+    squash: Positive[float] = 1.75
     """Logits are squashed into (-1, 1). Those beyond this value saturate."""
-    feature_squash: float = 5.0
+    feature_squash: Positive[float] = 5.0
     """The same for features and backbones, whose logits spread further."""
-    max_correction: float = 0.25
+    max_correction: NotNegative[float] = 0.25
     """The largest learned correction to a squashed logit."""
-    decay: float = 0.8
+    decay: NotNegative[float] = 0.8
     """A temporal edge has the weight exp(-decay x distance in segments)."""
-    logit_width: float = 2.5
+    logit_width: Positive[float] = 2.5
     """A similarity edge fades as two logits differ, by a Gaussian with this deviation."""
-    sharpness: float = 5.0
+    sharpness: Positive[float] = 5.0
     """The initial value of the learned factor on cosine similarities."""
-    gain: float = 5.0
+    gain: Positive[float] = 5.0
     """The initial value of the learned factor on each branch's output."""
 
-    def _check(self) -> None:
-        self._require(_POSITIVE, "reach", "hidden", "squash", "feature_squash")
-        self._require(_POSITIVE, "logit_width", "sharpness", "gain")
-        self._require(_NOT_NEGATIVE, "max_correction", "decay")
-        least = 6 * (self.reach or 1)
-        self._require(_Rule("over six times graph.reach", lambda size: size > least), "window")
-        self._require(_SIZES, "embedding")
-        self._require(_DROPOUT, "dropout")
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("window", self.window > 6 * (self.reach or 1), "over six times graph.reach")
 
 
 @dataclass(frozen=True)
@@ -276,176 +255,147 @@ class Mix(_Section):
 
     prefix = "training.mix."
 
-    untouched: int = 9
-    anywhere: int = 1
-    pasted: int = 4
-    hurried: int = 3
-    fast: int = 2
-    gliding: int = 2
-    pushed: int = 2
-    enlarged: int = 1
-    misplaced: int = 1
-    wide: int = 2
-    rolling: int = 1
-    lying: int = 1
-    blob: int = 2
-    towing: int = 1
-    riding: int = 1
-    crossing: int = 1
-
-    def _check(self) -> None:
-        self._require(_NOT_NEGATIVE, *vars(self))
+    untouched: NotNegative[int] = 9
+    anywhere: NotNegative[int] = 1
+    pasted: NotNegative[int] = 4
+    hurried: NotNegative[int] = 3
+    fast: NotNegative[int] = 2
+    gliding: NotNegative[int] = 2
+    pushed: NotNegative[int] = 2
+    enlarged: NotNegative[int] = 1
+    misplaced: NotNegative[int] = 1
+    wide: NotNegative[int] = 2
+    rolling: NotNegative[int] = 1
+    lying: NotNegative[int] = 1
+    blob: NotNegative[int] = 2
+    towing: NotNegative[int] = 1
+    riding: NotNegative[int] = 1
+    crossing: NotNegative[int] = 1
 
 
 @dataclass(frozen=True)
 class Training(_Section):
     """The optimiser and the training crops."""
 
-    prefix = "training."
-
-    batch: int = 48
+    batch: Positive[int] = 48
     """Crops in a step, over all devices together."""
-    crop: int = 48
+    crop: Annotated[int, _Limit("16, 20, 24, ...", lambda n: n % CELL == 0 and n >= 16)] = 48
     """The side of a training crop, in pixels."""
-    learning_rate: float | None = None
+    learning_rate: Positive[float | None] = None
     """The peak learning rate of the first phase. Null means 0.004, or 0.0005 for features."""
-    weight_decay: float = 0.05
+    weight_decay: NotNegative[float] = 0.05
     """AdamW's weight decay, applied to matrices only."""
     synthesis: bool = True
     """Train on synthetic anomalies. This needs frames, and no backbone."""
-    crowded: float = 0.5
+    crowded: Share = 0.5
     """The share of crops that get the moving objects of another moment pasted in front."""
-    backwards: float = 0.5
+    backwards: Share = 0.5
     """The share of crops that are played backwards. They count as normal at two-way places."""
-    occluded: float = 0.1
+    occluded: Share = 0.1
     """The share of crops that get a motionless box in front, which the motion cue must ignore."""
-    disturbed: float = 0.05
+    disturbed: Share = 0.05
     """The share of crops that get each of: strong noise, rain, and what is left of a shake."""
-    low_rate: float = 0.12
+    low_rate: Share = 0.12
     """The share of crops that are made to look like footage of half the frame rate."""
-    one_way: int | None = 10
+    one_way: Positive[int | None] = 10
     """A place is one-way after this many 10 s periods of one direction alone. Null means never."""
-    max_footage_mb: int | None = 600
+    max_footage_mb: Positive[int | None] = 600
     """Normal footage that would decode to more than this is sampled down to it. Null keeps all."""
     mix: Mix = Mix()
-
-    def _check(self) -> None:
-        self._require(_POSITIVE, "batch", "learning_rate", "one_way", "max_footage_mb")
-        self._require(_Rule("16, 20, 24, ...", lambda n: n % CELL == 0 and n >= 16), "crop")
-        self._require(_NOT_NEGATIVE, "weight_decay")
-        self._require(_SHARE, "crowded", "backwards", "occluded", "disturbed", "low_rate")
 
 
 @dataclass(frozen=True)
 class Weak(_Section):
     """Weakly supervised training, from one label for each video."""
 
-    prefix = "weak."
-
-    rounds: int = 2
+    rounds: Positive[int] = 2
     """In each round the encoder trains as a classifier, then the graph head cleans its labels."""
-    classifier_steps: int | None = None
+    classifier_steps: Positive[int | None] = None
     """Steps of a classifier phase that is not the run's first. Null is 300, or 100 for features."""
-    cleaner_steps: int = 200
+    cleaner_steps: Positive[int] = 200
     """Steps of each cleaner phase."""
-    learning_rate: float | None = None
+    learning_rate: Positive[float | None] = None
     """The peak learning rate after the first phase. Null means 0.001, or 0.0003 for features."""
-    bag: tuple[int, int] | None = None
+    bag: Annotated[tuple[int, int] | None, _BAG] = None
     """Videos in a step, and segments from each. Null means [2, 6], or [32, 32] for features."""
-    top_share: float = 0.17
+    top_share: PositiveShare = 0.17
     """The share of a video's segments, highest-scoring first, that get the video's label."""
-    trust: float = 0.5
+    trust: Share = 0.5
     """From the second round on, the weight of the cleaned labels against the video labels."""
-    novel_below: float = 0.8
+    novel_below: NotNegative[float] = 0.8
     """Fine-tune at the full rate if the one-class encoder scores the anomalies below this."""
-    novel_videos: int = 3
+    novel_videos: Positive[int] = 3
     """In that case a step also takes this many times as many videos."""
-    keep: float = 0.5
+    keep: Share = 0.5
     """The weight of the one-class encoder when it is averaged with the fine-tuned one."""
-    confident: float = 0.3
+    confident: PositiveShare = 0.3
     """The share of an anomalous video's segments in the confident set H of eq. 8."""
-    indirect: float = 1.0
+    indirect: NotNegative[float] = 1.0
     """The weight of the indirect loss L_I in eq. 7."""
-    momentum: float = 0.5
+    momentum: Share = 0.5
     """The weight of the past in the running mean of eq. 9."""
-    pattern_penalty: float = 0.3
+    pattern_penalty: Positive[float] = 0.3
     """The L2 penalty of the pattern classifier, which names the class of an anomaly."""
-    pattern_trend: float = 0.25
+    pattern_trend: NotNegative[float] = 0.25
     """The pattern classifier's weight on how an event's features change over time."""
-    pattern_deviation: float = 1.0
+    pattern_deviation: NotNegative[float] = 1.0
     """Its weight on how much they vary."""
-    pattern_focus: float = 0.6
+    pattern_focus: NotNegative[float] = 0.6
     """It weighs an event's segments by exp(this x their logit)."""
-
-    def _check(self) -> None:
-        self._require(_POSITIVE, "rounds", "classifier_steps", "cleaner_steps")
-        self._require(_POSITIVE, "learning_rate", "pattern_penalty", "novel_videos")
-        self._require(_Rule("at least [2, 1]", lambda bag: bag[0] >= 2 and bag[1] >= 1), "bag")
-        self._require(_POSITIVE_SHARE, "top_share", "confident")
-        self._require(_SHARE, "trust", "keep", "momentum")
-        self._require(_NOT_NEGATIVE, "novel_below", "indirect", "pattern_trend")
-        self._require(_NOT_NEGATIVE, "pattern_deviation", "pattern_focus")
 
 
 @dataclass(frozen=True)
 class Alarm(_Section):
     """How scores become events."""
 
-    prefix = "alarm."
-
-    holdout: float = 0.1
+    holdout: Annotated[float, _Limit("above 0 and at most 0.5", lambda x: 0 < x <= 0.5)] = 0.1
     """The share of the normal footage that is held out of training, to set the threshold."""
-    stretches: int | None = 12
+    stretches: Positive[int | None] = 12
     """The held-out footage is in at most this many stretches. With null, each is about 10 s."""
-    false_events_per_hour: float | None = 1.0
+    false_events_per_hour: Positive[float | None] = 1.0
     """The rate to aim for, given an hour of normal footage or more. Null always uses quantile."""
-    quantile: float = 0.96
+    quantile: PositiveShare = 0.96
     """With less footage, the threshold is based on this quantile of the held-out scores."""
-    min_segments: int = 2
-    """An event lasts at least this many segments (K of eq. 12)."""
-
-    def _check(self) -> None:
-        self._require(_Rule("above 0 and at most 0.5", lambda share: 0 < share <= 0.5), "holdout")
-        self._require(_POSITIVE_SHARE, "quantile")
-        self._require(_POSITIVE, "min_segments", "stretches", "false_events_per_hour")
+    min_segments: Positive[int] = 2
+    """An event lasts at least this many segments."""
 
 
 @dataclass(frozen=True)
 class Machine(_Section):
     """Settings that change a result by rounding at most. They may differ when a run resumes."""
 
-    prefix = "machine."
-
     cache: str | None = None
     """The folder for decoded training videos. Null means the user's cache folder."""
-    memory_mb: int = 4096
+    memory_mb: Positive[int] = 4096
     """Memory for training footage. Footage is streamed from disk if it needs over half of it, or
     over a quarter of an accelerator's."""
-    steps_per_dispatch: int | None = None
+    steps_per_dispatch: Positive[int | None] = None
     """Steps in one call to the device. Null means 1 on a CPU and 10 on an accelerator."""
     cluster: bool = False
     """Join the other hosts of a Slurm job or TPU slice, as JAX detects them."""
     coordinator: str | None = None
     """To join the hosts by hand: the host:port of process 0. Also set processes and process."""
-    processes: int = 1
+    processes: Positive[int] = 1
     """The number of processes."""
-    process: int = 0
+    process: NotNegative[int] = 0
     """The number of this process, from 0."""
-    log_every: int = 50
+    log_every: Positive[int] = 50
     """Steps between log lines. The host waits for the device only then."""
-    validate_every: int = 1000
+    validate_every: Positive[int] = 1000
     """Steps between measurements on DATA/val/. It is also measured at the end of each phase."""
-    save_every_s: float = 60.0
+    save_every_s: NotNegative[float] = 60.0
     """Seconds between checkpoints."""
 
-    def _check(self) -> None:
-        self._require(_POSITIVE, "memory_mb", "steps_per_dispatch", "processes", "log_every")
-        self._require(_POSITIVE, "validate_every")
-        self._require(_NOT_NEGATIVE, "save_every_s", "process")
-        self._require(_Rule("below machine.processes", lambda n: n < self.processes), "process")
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("process", self.process < self.processes, "below machine.processes")
         if bool(self.coordinator) != (self.processes > 1):
             raise UserError("Set machine.coordinator and machine.processes (above 1) together.")
         refuse_url("machine.cache", self.cache or "")
+
+    @property
+    def several_hosts(self) -> bool:
+        return bool(self.cluster or self.coordinator)
 
 
 @dataclass(frozen=True)
@@ -458,47 +408,36 @@ class Variant(_Section):
     config: str | None = None
     settings: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     protocol: str | None = None
-    seeds: int = 1
-
-    def _check(self) -> None:
-        self._require(_POSITIVE, "seeds")
+    seeds: Positive[int] = 1
 
 
 @dataclass(frozen=True)
 class Table(_Section):
     """What `htsnet table` runs."""
 
-    prefix = "table."
-
-    seeds: int = 3
+    seeds: Positive[int] = 3
     """The number of seeds, counting up from `seed`."""
     protocol: str | None = None
     """one-class, weak-cv or weak-6+4. Null trains on the data as it is laid out."""
     variants: tuple[Variant, ...] = ()
     """Extra rows: a list of {name, config, settings, protocol, seeds}. Only name is required."""
 
-    def _check(self) -> None:
-        self._require(_POSITIVE, "seeds")
-
 
 @dataclass(frozen=True)
 class Config(_Section):
-    """General settings.
+    """General settings."""
 
-    The other fields are sections of further settings.
-    """
+    prefix = ""
 
-    seed: int = 0
+    seed: NotNegative[int] = 0
     """Seeds the initial weights and every random draw."""
-    steps: int | None = None
+    steps: Positive[int | None] = None
     """First-phase steps. Null means 1,000 to 4,000 by footage length, or 200 for features."""
-    fps: float | None = None
+    fps: Positive[float | None] = None
     """The frame rate. Frame folders and raw streams need it. It replaces a video file's clock."""
-    fps_for_files: bool = True
-    """With false, video files keep their own clocks although fps is set."""
     part: str | None = None
     """The scene to use when --data is the whole UCSD archive: UCSDped1 or UCSDped2."""
-    frames_per_row: int | None = None
+    frames_per_row: Positive[int | None] = None
     """Frames that a row of features covers. Null spreads the rows over the labelled length."""
     footage: Footage = Footage()
     flow: Flow = Flow()
@@ -511,10 +450,6 @@ class Config(_Section):
     alarm: Alarm = Alarm()
     machine: Machine = Machine()
     table: Table = Table()
-
-    def _check(self) -> None:
-        self._require(_NOT_NEGATIVE, "seed")
-        self._require(_POSITIVE, "steps", "fps", "frames_per_row")
 
 
 def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
@@ -538,11 +473,21 @@ def with_settings(section: Any, settings: dict[str, Any], prefix: str = "") -> A
     return dataclasses.replace(section, **changes)
 
 
-def recipe(config: Config) -> dict[str, Any]:
-    """The settings that decide a run's result."""
+def is_for_users(name: str) -> bool:
+    own = name.rpartition(".")[2]
+    return name.startswith(_NOT_DECIDING) or own in USER_SETTINGS.get(name.removesuffix(own), ())
+
+
+def deciding_settings(config: Config) -> dict[str, Any]:
+    """The settings that decide a run's result. Those of a cue that is turned off do not."""
     flat = flatten(config)
-    switches = {name: flat[name] for name in ("appearance.enabled", "novelty.enabled")}
+    switches = {name: flat[name] for name in _CUE_SWITCHES}
     unused = [name.removesuffix("enabled") for name, enabled in switches.items() if not enabled]
-    return {
-        k: v for k, v in flat.items() if not k.startswith(("machine.", "table.", *unused))
-    } | switches
+    return {k: v for k, v in flat.items() if not k.startswith((*_NOT_DECIDING, *unused))} | switches
+
+
+def with_connected_cues(config: Config) -> Config:
+    """Turns off the cues whose logits would not reach the score, because the head ignores them."""
+    if config.graph.anchored:
+        return config
+    return with_settings(config, dict.fromkeys(_CUE_SWITCHES, False))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser
@@ -15,6 +15,7 @@ from htsnet_jax.checks import PathArgument, checked
 from htsnet_jax.config import Config, Variant, flatten, with_settings
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import read_lines
+from htsnet_jax.migrations import upgrade_file
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
@@ -34,7 +35,9 @@ def load_config(
     values = {}
     if file:
         path = _find(file)
-        values = parse_settings(read_settings(path), f"{file}: ", Path(file).parent)
+        values = parse_settings(
+            upgrade_file(path, read_settings(path)), f"{file}: ", Path(file).parent
+        )
     return with_settings(base or Config(), values | parse_settings(_dotted(dict(settings or {}))))
 
 
@@ -46,7 +49,7 @@ def parse_settings(
     for given, value in settings.items():
         if (name := str(given).replace("-", "_")) not in defaults:
             raise UserError(
-                f"{where}{given} is not a setting. `htsnet train --help-settings` lists them."
+                f"{where}{given} is not a setting. `htsnet train --help-settings` lists most."
             )
         if name == "table.variants":
             values[name] = _variants(value, where, folder)
@@ -58,9 +61,9 @@ def parse_settings(
             text = value if isinstance(value, str) else json.dumps(value, default=_plain)
             values[name] = _parser(name).parse_args([f"--value={text}"]).value
         except ArgumentError:
+            default = json.dumps(defaults[name])
             raise UserError(
-                f"{where}The setting {name} cannot be {value!r}. Its default is "
-                f"{json.dumps(defaults[name])}; `htsnet train --help-settings` describes it."
+                f"{where}The setting {name} cannot be {value!r}. Its default is {default}."
             ) from None
     return values
 
@@ -77,7 +80,7 @@ def _plain(value: Any) -> Any:
 def _parser(name: str) -> ArgumentParser:
     annotation: Any = Config
     for part in name.split("."):
-        annotation = annotation.__annotations__[part]
+        annotation = get_type_hints(annotation)[part]
     parser = ArgumentParser(exit_on_error=False)
     parser.add_argument("--value", type=annotation)
     return parser

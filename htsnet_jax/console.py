@@ -70,3 +70,7 @@ def progress_lines(every_s: float = 20.0) -> Iterator[None]:
 def _in_words(task: progress.Task) -> str:
     note = f", {task.fields['note']}" * bool(task.fields["note"])
     return f"{task.description}: {task.percentage:.0f}%{note}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -37,7 +37,7 @@ def write_csv(
 
 
 @dataclass(frozen=True)
-class Row:
+class CsvRow:
     where: str
     """The file and line, to begin a message with."""
     cells: dict[str, str]
@@ -61,7 +61,7 @@ class Row:
         return UserError(f"{self.where}: {column} is {self.cells[column]!r}; write {wanted}.")
 
 
-def read_csv_rows(path: Path, *forms: Sequence[str]) -> Iterator[Row]:
+def read_csv_rows(path: Path, *forms: Sequence[str]) -> Iterator[CsvRow]:
     """The rows under the first line that names every column of one of the forms.
 
     Each row holds that form's columns. Title lines, empty rows and other columns are skipped.
@@ -93,7 +93,7 @@ def _rows(
     delimiter: str,
     header: list[str],
     form: Sequence[str],
-) -> Iterator[Row]:
+) -> Iterator[CsvRow]:
     for column in form:
         if header.count(column) > 1:
             raise UserError(f"{path}, line {above}: two columns are called {column}. Keep one.")
@@ -104,4 +104,4 @@ def _rows(
         if any(cells[len(header) :]):
             raise UserError(f"{where} has more cells than the header. Quote any {delimiter!r}.")
         if any(cells):
-            yield Row(where, {c: unescape(cells[header.index(c)]) for c in form}, delimiter)
+            yield CsvRow(where, {c: unescape(cells[header.index(c)]) for c in form}, delimiter)

@@ -1,23 +1,36 @@
-"""Reads text, writes files atomically, hashes content, and recognises our own output folders."""
+"""Reads text, writes files atomically, locks and hashes them, and recognises our own folders."""
 
+import errno
 import hashlib
 import json
 import os
+import re
 import shutil
+import socket
+import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 import numpy as np
+import psutil
 
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
-from htsnet_jax.locks import LOCK, PARTIAL, lock_or_wait
 
 _HASH = "content.sha256"
+PARTIAL, LOCK = ".partial-", ".lock"
+"""The prefix of the files that hold no results, and the suffix of a lock."""
+
+_ABANDONED_S = 24 * 3600
+"""Another host's partial folder is removed once it has not changed for this long."""
+_LEASE_S = 30.0
+_SILENT_S = 5.0
+_NO_FLOCK = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524
+"""How file systems refuse flock. The last is the kernel's own ENOTSUPP, which has no name here."""
 
 
 def absolute(path: Path) -> Path:
@@ -110,27 +123,38 @@ def cached_folder(path: Path, write: Callable[[Path], None]) -> Path:
 
 @contextmanager
 def _partial_in(parent: Path) -> Iterator[Path]:
-    """A hidden folder to write into. Its lock tells it from those that killed jobs left behind."""
+    """A hidden folder to write into. Those that killed jobs left behind are removed first.
+
+    Its name says which process owns it. A lock could not, where each host has locks of its own.
+    """
     parent.mkdir(parents=True, exist_ok=True)
-    for old in [path for path in parent.glob(f"{PARTIAL}*") if path.suffix != LOCK]:
-        # This fails if it is in use, or another user's.
-        with suppress(OSError), _claimed(old):
-            if old.is_file():
+    for old in parent.glob(f"{PARTIAL}*"):
+        with suppress(OSError):  # It may have just gone, or be another user's.
+            if old.is_file() and old.suffix != LOCK:
                 old.unlink()
-    with _claimed(parent / (PARTIAL + uuid.uuid4().hex[:12])) as partial:
-        partial.mkdir()
+            elif old.is_dir() and _is_abandoned(old):
+                shutil.rmtree(old)
+    partial = parent / f"{PARTIAL}{uuid.uuid4().hex[:12]}-{_host()}-{os.getpid()}"
+    partial.mkdir()
+    try:
         yield partial
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
-@contextmanager
-def _claimed(partial: Path) -> Iterator[Path]:
-    """Locks a partial folder, and removes it at the end."""
-    with filelock.FileLock(partial.with_suffix(LOCK), blocking=False):
-        try:
-            yield partial
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.with_suffix(LOCK).unlink(missing_ok=True)
+def _is_abandoned(partial: Path) -> bool:
+    if not (owner := re.search(r"-([0-9a-f]+)-([0-9]+)$", partial.name)):
+        return True
+    if owner[1] == _host():
+        return not psutil.pid_exists(int(owner[2]))
+    changed = max(path.stat().st_mtime for path in (partial, *partial.rglob("*")))
+    return time.time() - changed > _ABANDONED_S
+
+
+def _host() -> str:
+    """Containers may share their machine's name, and still each number their own processes."""
+    namespace = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
+    return hash_json([socket.gethostname(), namespace])[:8]
 
 
 def hash_arrays(arrays: Iterable[Any]) -> str:
@@ -150,3 +174,32 @@ def hash_files(paths: Iterable[Path]) -> str:
 
 def hash_json(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def lock_or_refuse(path: Path, busy: str) -> AbstractContextManager[Any]:
+    """Keeps other jobs out, or raises the message `busy`. A killed job's lock is soon free."""
+    try:
+        return _acquire(path, 0)
+    except filelock.Timeout:
+        raise UserError(busy) from None
+
+
+def lock_or_wait(path: Path) -> AbstractContextManager[Any]:
+    try:
+        return _acquire(path, _SILENT_S)
+    except filelock.Timeout:
+        log.info(f"Waiting for another job, which holds {path}.")
+        return _acquire(path, -1)
+
+
+def _acquire(path: Path, timeout_s: float) -> AbstractContextManager[Any]:
+    try:
+        return filelock.FileLock(path, fallback_to_soft=False).acquire(timeout_s)
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+    # Some cluster file systems have no flock. A lease there ends when its holder stops renewing it.
+    lease = filelock.SoftFileLease(
+        path.with_name(PARTIAL + path.name + LOCK), lease_duration=_LEASE_S
+    )
+    return lease.acquire(timeout_s if timeout_s < 0 else 1.5 * _LEASE_S)

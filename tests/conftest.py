@@ -19,7 +19,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
-SLOW_FIRST = ("test_weak", "test_training", "test_scale", "test_run", "test_formats")
+SLOW_FIRST = ("test_weak", "test_hosts", "test_fit", "test_folder", "test_formats")
 QUICK_XLA = [
     "--xla_backend_optimization_level=1",
     "--xla_llvm_disable_expensive_passes=true",

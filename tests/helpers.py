@@ -3,7 +3,9 @@ import os
 import subprocess
 import sys
 import time
+from datetime import datetime, timedelta
 from fractions import Fraction
+from html.parser import HTMLParser
 from pathlib import Path
 
 import jax
@@ -15,9 +17,9 @@ import htsnet_jax
 from htsnet_jax.cli.main import main
 from htsnet_jax.config import Footage
 from htsnet_jax.datasets import demo
+from htsnet_jax.datasets.demo import render
 from htsnet_jax.model.detector import Detector
-from htsnet_jax.results.record import hash_weights
-from htsnet_jax.runs.checkpoints import Checkpoints
+from htsnet_jax.runs.checkpoints import Checkpoints, hash_weights
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.video.input_spec import InputKind, InputSpec
 from htsnet_jax.video.resample import FrameSampler
@@ -165,3 +167,57 @@ def write_features(root, width=12, crops=None):
                     lines.append(f"{category}/{category}test{i}.mp4 192 {category} {ranges}")
     (root / "Test_Annotation.txt").write_text("\n".join(lines))
     return root
+
+
+def tree(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+DAY = np.concatenate([render(7, 200, "runner", (66, 92)), render(8, 120, "cart", (45, 85))])
+TABLES = ("scores.csv", "events.csv", "faults.csv")
+
+
+def record(folder, parts, frames=DAY, length=80):
+    """Writes some of the files of 8 s that a recorder would make from 23:59:44 on."""
+    for part in parts:
+        start = datetime(2024, 3, 5, 23, 59, 44) + timedelta(seconds=part * length / 10)
+        path = folder / start.strftime("%Y-%m-%d/%H/yard/%M.%S.mp4")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_video(path, frames[part * length : (part + 1) * length], crf="10")
+    return folder
+
+
+def tables(out):
+    return [(out / name).read_bytes() for name in TABLES]
+
+
+QUICK = {"steps": 100, "weak.classifier_steps": 40, "weak.cleaner_steps": 20, "fps": None}
+
+
+def with_box(clip, start, stop=None):
+    clip[(slice(start, stop), *np.s_[50:74, 40:70])] = 30
+    return clip
+
+
+def zero(path, start=0.5, length=4096):
+    data = bytearray(path.read_bytes())
+    start = int(start * len(data))
+    data[start : start + length] = bytes(len(data[start : start + length]))
+    path.write_bytes(data)

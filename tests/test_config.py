@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from htsnet_jax import Config, UserError, load_config
-from htsnet_jax.config import flatten, recipe
+from htsnet_jax.config import deciding_settings, flatten
 from htsnet_jax.config_files import SHIPPED, dump_config
 
 
@@ -15,7 +15,9 @@ def test_shipped_configs_load_by_name_and_survive_a_round_trip(name, tmp_path):
 
 
 def test_ucsd_ped1_is_the_defaults_and_facts_about_the_data():
-    assert recipe(load_config("ucsd_ped1")) == recipe(Config(fps=10, part="UCSDped1"))
+    assert deciding_settings(load_config("ucsd_ped1")) == deciding_settings(
+        Config(fps=10, part="UCSDped1")
+    )
 
 
 def test_options_override_the_file(tmp_path):

@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 
 import htsnet_jax
+from htsnet_jax import UserError, migrations
+from htsnet_jax.runs.folder import RunFolder
 from tests.formats.backbone import write_backbone
 from tests.formats.footage import RECORDER
-from tests.helpers import ROOT, read_csv
+from tests.helpers import ROOT, read_csv, tiny
 
 DATA = {
     "one-class": "normal",
@@ -132,3 +134,33 @@ def test_a_stored_table_is_collected_with_the_same_command(stored, name):
     result = htsnet_jax.table(config, data, stored / "table", collect=True)
     found = {row.method: row.auc_mean for row in result.rows}
     assert found == pytest.approx({method: float(auc) for method, auc in expected.items()})
+
+
+def test_a_later_format_is_refused(run_copy):
+    record = json.loads((run_copy / "run.json").read_text())
+    (run_copy / "run.json").write_text(json.dumps(record | {"format": 99}))
+    with pytest.raises(UserError, match="format 99"):
+        htsnet_jax.load(run_copy)
+
+
+def test_a_setting_that_a_run_lacks_never_takes_todays_default(run_copy):
+    file = run_copy / "config.yaml"
+    file.write_text(file.read_text().replace("damping: 5.0", ""))
+    with pytest.raises(UserError, match=r"lacks the setting flow\.damping"):
+        htsnet_jax.load(run_copy)
+
+
+def test_a_migration_adds_and_removes_settings(run_copy, monkeypatch):
+    file, today = run_copy / "config.yaml", migrations.FORMAT
+    file.write_text(file.read_text().replace("damping: 5.0", "retired: 1"))
+    change = migrations.Migration(added={"flow.damping": 7.0}, removed={"flow.retired": 1})
+    monkeypatch.setitem(migrations.MIGRATIONS, today, change)
+    monkeypatch.setattr(migrations, "FORMAT", today + 1)
+    run = RunFolder.open(run_copy)
+    assert run.config.flow.damping == run.config_to_resume(tiny()).flow.damping == 7
+    assert run.changes_to(tiny({"flow.damping": 6})) == ["flow.damping is 7.0, not 6.0"]
+
+
+def test_a_format_1_backbone_run_gets_its_kind_of_input():
+    record, _ = migrations.upgrade_run(1, {"size": [32, 40], "width": 512, "crops": None}, {})
+    assert (record["input"], record["crops"]) == ("backbone", 10)

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 
 from tests.helpers import ROOT
 
@@ -50,3 +51,16 @@ def test_reading_data_needs_no_jax():
     names = ", ".join(".".join(path.relative_to(ROOT).with_suffix("").parts) for path in paths)
     code = f"import sys, {names}; sys.exit('jax' in sys.modules or 'av' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_the_tests_mirror_the_package_and_import_no_other_test():
+    folders = {path.parent.name for path in (ROOT / "tests").glob("*/test_*.py")}
+    assert folders == set(LAYERS)
+    for path in (ROOT / "tests").rglob("*.py"):
+        assert not [name for name in imports_of(path) if ".test_" in name], path
+
+
+def test_no_two_classes_share_a_name():
+    trees = [ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")]
+    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

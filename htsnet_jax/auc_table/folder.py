@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from htsnet_jax import migrations
 from htsnet_jax.auc_table.charts import write_charts
 from htsnet_jax.auc_table.formats import write_tables
 from htsnet_jax.auc_table.jobs import Job
@@ -11,7 +12,6 @@ from htsnet_jax.auc_table.rows import Row
 from htsnet_jax.datasets.labelled import LabelledDataset
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import atomic_folder, read_record, write_json
-from htsnet_jax.runs import migrations
 from htsnet_jax.video.sources import digest_of
 
 _RECORD = "table.json"

@@ -4,24 +4,27 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from htsnet_jax.config import Config, Table, Variant
+from htsnet_jax.config import Config, Table, Variant, deciding_settings
 from htsnet_jax.config_files import load_config
 from htsnet_jax.datasets import splits
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
-from htsnet_jax.runs.migrations import stable_recipe
+from htsnet_jax.model.appearance.cue import AppearanceCue
+from htsnet_jax.model.detector import CUES
+from htsnet_jax.model.encoder import MOTION
 from htsnet_jax.video.sources import Source
 
 MAIN = "HTSNet"
-ABLATIONS = NO_MEMORY, NO_MOTION, NO_NOVELTY, SIMILARITY, TEMPORAL, SMOOTHED, ENCODER = (
-    "Without the memory",
-    "Without the motion cue",
-    "Without the novelty cue",
-    "Similarity branch alone",
-    "Temporal branch alone",
-    "Encoder with Gaussian smoothing",
-    "Encoder alone",
-)
+SIMILARITY, TEMPORAL = "Similarity branch alone", "Temporal branch alone"
+SMOOTHED, ENCODER = "Encoder with Gaussian smoothing", "Encoder alone"
+
+
+def row_without(cue: str) -> str:
+    return "Without the memory" if cue == AppearanceCue.name else f"Without the {cue} cue"
+
+
+_CUE_ROWS = [row_without(MOTION), *(row_without(cue.name) for cue in CUES)]
+ABLATIONS = *_CUE_ROWS, SIMILARITY, TEMPORAL, SMOOTHED, ENCODER
 """The rows that are computed from MAIN's runs, with no training of their own."""
 
 
@@ -42,7 +45,7 @@ class Job:
     @property
     def digest(self) -> str:
         given = [self.split] if self.split else []
-        return hash_json([stable_recipe(self.config), self.protocol, self.fold, *given])
+        return hash_json([deciding_settings(self.config), self.protocol, self.fold, *given])
 
     @property
     def sample(self) -> tuple[int, int | None]:
@@ -89,7 +92,7 @@ def _jobs_of(
     config = replace(load_config(variant.config, variant.settings, base), table=Table())
     if (config.fps, config.part) != (base.fps, base.part):
         raise UserError("fps and part belong to the data, so a variant cannot change them.")
-    if config.machine.cluster or config.machine.coordinator:
+    if config.machine.several_hosts:
         raise UserError("a job runs on one host. Spread the jobs over hosts with --job.")
     folds: list[int | None] = [None]
     if protocol in (splits.CROSS_VALIDATED, splits.SIX_FOUR):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from htsnet_jax.auc_table.published import fingerprint
+from htsnet_jax.auc_table.published import labels_fingerprint
 from htsnet_jax.datasets.labelled import LabelledDataset
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
@@ -27,7 +27,7 @@ class Measured:
             names = [source.name for source in dataset.test + dataset.train]
             return Measured(names, "auc", "all test frames pooled")
         names = [source.name for source in dataset.val]
-        digest = hash_json([digest_of(dataset.val), truths and fingerprint(truths)])
+        digest = hash_json([digest_of(dataset.val), truths and labels_fingerprint(truths)])
         if on == "val" and any(truth.ranges for truth in (truths or {}).values()):
             return Measured(names, "auc", "all validation frames pooled", digest)
         if on == "val" and len({source.anomalous for source in dataset.val}) == 2:

@@ -16,7 +16,7 @@ from htsnet_jax.video.sources import Source, natural_key
 class Published:
     name: str
     ranges: str
-    """The fingerprint of its labels."""
+    """The labels_fingerprint of its labels."""
     tuned_on_odd: bool
     """Whether our settings were chosen on its odd-numbered test videos."""
     source: str
@@ -27,7 +27,7 @@ class Published:
     """The shape of each video's features, if the figures hold only for one set of them."""
 
 
-def fingerprint(truths: Mapping[str, Truth]) -> str:
+def labels_fingerprint(truths: Mapping[str, Truth]) -> str:
     """A hash of the ranges. It does not depend on the label format or the videos' names."""
     ordered = (truths[name] for name in sorted(truths, key=natural_key))
     return hash_json([sorted((int(r.start), int(r.end)) for r in t.ranges) for t in ordered])
@@ -36,5 +36,7 @@ def fingerprint(truths: Mapping[str, Truth]) -> str:
 def find_published(truths: Mapping[str, Truth], example: Source) -> Published | None:
     entries = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
     shape = list(read_features(example).shape) if example.is_features else None
-    known = (Published(**entry) for entry in entries if entry["ranges"] == fingerprint(truths))
+    known = (
+        Published(**entry) for entry in entries if entry["ranges"] == labels_fingerprint(truths)
+    )
     return next((found for found in known if found.features in (None, shape)), None)

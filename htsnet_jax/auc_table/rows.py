@@ -123,20 +123,18 @@ def _ablations(samples: Sequence[Sample]) -> Iterator[tuple[str, Reading, str]]:
     def auc_of(read: Reading) -> float:
         return defined_mean(pooled_auc(_scored(s, read).values()) for s in samples) or 0
 
-    cues = min(
-        0 if v.single_cue is None else len(v.single_cue) for s in samples for v in s.values()
-    )
-    for cue, name in enumerate([(), (names.NO_NOVELTY,), (names.NO_MEMORY, names.NO_MOTION)][cues]):
-        yield name, partial(_single_cue, cue), ""
+    videos = [video for sample in samples for video in sample.values()]
+    for cue in videos[0].without:
+        if all(cue in video.without for video in videos):
+            yield names.row_without(cue), partial(_without, cue), ""
     yield names.SIMILARITY, lambda video: video.similarity, ""
     yield names.TEMPORAL, lambda video: video.temporal, ""
     yield names.SMOOTHED, *best_smoothing(auc_of)
     yield names.ENCODER, lambda video: video.encoder, ""
 
 
-def _single_cue(cue: int, video: Frames) -> Float[np.ndarray, " frames"]:
-    assert video.single_cue is not None
-    return video.single_cue[cue]
+def _without(cue: str, video: Frames) -> Float[np.ndarray, " frames"]:
+    return video.without[cue]
 
 
 def _scored(sample: Sample, read: Reading) -> ScoredVideos:

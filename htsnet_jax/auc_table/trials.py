@@ -1,6 +1,7 @@
 """A trial is what a table keeps of a finished job, so that collecting needs no weights."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from jaxtyping import Bool, Float
 
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import atomic_folder
+from htsnet_jax.migrations import FORMAT_2_ABLATIONS
 from htsnet_jax.results.metrics import alarms_of
 from htsnet_jax.results.outcome import Outcome
 
@@ -26,11 +28,11 @@ class Frames(NamedTuple):
     similarity: Float[np.ndarray, " frames"]
     temporal: Float[np.ndarray, " frames"]
     segments: int
-    single_cue: Float[np.ndarray, "cues frames"] | None = None
-    """The logits from each cue alone, as in SegmentScores."""
+    without: Mapping[str, Float[np.ndarray, " frames"]] = {}
+    """The logits without each cue."""
 
 
-_ARRAYS = Frames._fields.index("single_cue")
+_ARRAYS = Frames._fields.index("without")
 """These first fields are stored by position, and later ones by name."""
 
 
@@ -58,28 +60,31 @@ class Trial:
                 similarity,
                 temporal,
                 len(v.centres),
-                v.single_cue,
+                v.without,
             )
         return Trial(digest, protocol, seconds, device, videos)
 
     def save(self, path: Path) -> None:
         about = vars(self) | {"videos": list(self.videos)}
         arrays: list[Any] = [array for frames in self.videos.values() for array in frames[:_ARRAYS]]
-        named: dict[str, Any] = {"about": json.dumps(about)}
+        named: dict[str, Any] = {}
         for i, frames in enumerate(self.videos.values()):
-            if frames.single_cue is not None:
-                named[f"single_cue_{i}"] = frames.single_cue
+            named[f"single_cue_{i}"] = list(frames.without.values())
+            about["without"] = list(frames.without)
         with atomic_folder(path.parent) as folder:
-            np.savez_compressed(folder / path.name, *arrays, **named)
+            np.savez_compressed(folder / path.name, *arrays, about=json.dumps(about), **named)
 
     @staticmethod
     def load(path: Path) -> "Trial":
         try:
             with np.load(path) as stored:
                 about, videos = json.loads(str(stored["about"])), {}
+                cues = about.pop("without", None)
                 for i, name in enumerate(about.pop("videos")):
                     arrays = [stored[f"arr_{i * _ARRAYS + j}"][()] for j in range(_ARRAYS)]
-                    videos[name] = Frames._make([*arrays, stored.get(f"single_cue_{i}")])
+                    logits = stored.get(f"single_cue_{i}", ())
+                    without = zip(cues or FORMAT_2_ABLATIONS[len(logits)], logits, strict=True)
+                    videos[name] = Frames._make([*arrays, dict(without)])
         except (BadZipFile, EOFError, KeyError, ValueError):
             raise UserError(f"{path} is damaged. Remove it, and it is made again.") from None
         return Trial(**about, videos=videos)

@@ -1,26 +1,23 @@
 """The `htsnet` command."""
 
-import atexit
-import gc
 import json
-import logging
 import os
 import re
 import signal
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import htsnet_jax as api
 from htsnet_jax.cli import messages
 from htsnet_jax.cli.options import build_parser
+from htsnet_jax.cli.process import cache_compilations, set_up
 from htsnet_jax.cli.settings import SETTING
-from htsnet_jax.config import Config
+from htsnet_jax.config import Config, Machine
 from htsnet_jax.console import log, progress_lines
 from htsnet_jax.errors import LostHostError, UserError
-from htsnet_jax.system import cache_folder, handling_signals
+from htsnet_jax.system import handling_signals
 
 MISTAKE = 2
 _URL = re.compile(r"\b((?:rtsps?|rtmps?|https?)://)(?:\S*[@?=]\S*)", re.IGNORECASE)
@@ -28,14 +25,7 @@ _URL = re.compile(r"\b((?:rtsps?|rtmps?|https?)://)(?:\S*[@?=]\S*)", re.IGNORECA
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    messages.show_log()
-    # Importing and tracing make many objects. Collecting them slows the start and the exit.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-    # JAX would take 75% of a GPU at once, and leave no room for a second job.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    # Orbax logs every save through absl.
-    logging.getLogger("absl").setLevel(logging.ERROR)
+    set_up()
     try:
         options = vars(build_parser().parse_args(arguments))
         if (command := options.pop("command")) == "watch":
@@ -66,7 +56,7 @@ def _run(command: str, options: dict[str, Any]) -> int:
     if command == "info":
         messages.show_info(api.info(**options))
         return 0
-    _cache_compilations(options.get("config"))
+    cache_compilations(options.get("config", Config()).machine)
     if command == "calibrate":
         print(f"Threshold: {api.calibrate(**options):.6f}")
         return 0
@@ -96,7 +86,7 @@ def _watch(options: dict[str, Any]) -> int:
         stop.set()
 
     with handling_signals(on_signal):
-        _cache_compilations(None)
+        cache_compilations(Machine())
         try:
             for notice in api.watch(**options, stop=stop):
                 print(json.dumps(notice, allow_nan=False), flush=True)
@@ -104,21 +94,6 @@ def _watch(options: dict[str, Any]) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise UserError("The program that read the output has ended.") from None
     return 128 + received[0] if received else 0
-
-
-def _cache_compilations(config: Config | None) -> None:
-    """Keeps compiled code in the cache folder, unless JAX has been told of another place."""
-    import jax
-
-    machine = (config or Config()).machine
-    # Only process 0 writes a cache. With one on each node, the others could wait for it for ever.
-    several = machine.cluster or machine.coordinator
-    if jax.config.values["jax_compilation_cache_dir"] is None and not several:
-        # Without the cache, the command is only slower.
-        with suppress(OSError):
-            folder = cache_folder(machine)
-            jax.config.update("jax_compilation_cache_dir", str(folder / "xla"))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def _evaluate(

@@ -1,12 +1,9 @@
 """What the commands print."""
 
-import logging
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
-
-from htsnet_jax.console import console, log
 
 if TYPE_CHECKING:
     from htsnet_jax.commands.table import Tabulation
@@ -14,20 +11,6 @@ if TYPE_CHECKING:
 
 
 _NAMED = 20
-
-
-class _Handler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        label, style = {
-            logging.WARNING: ("Warning: ", "yellow"),
-            logging.ERROR: ("Error: ", "red"),
-        }.get(record.levelno, ("", None))
-        console.print(label + record.getMessage(), style=style)
-
-
-def show_log() -> None:
-    log.setLevel(logging.INFO)
-    log.handlers, log.propagate = [_Handler()], False
 
 
 def summarise(outcome: "Outcome") -> None:

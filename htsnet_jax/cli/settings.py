@@ -9,7 +9,7 @@ from typing import Any
 
 import docstring_parser
 
-from htsnet_jax.config import Config, flatten
+from htsnet_jax.config import Config, flatten, is_for_users
 
 SETTING = "setting:"
 """Marks the options that are fields of Config."""
@@ -32,13 +32,13 @@ def add_settings(
             metavar=metavar or "X",
             help=text or argparse.SUPPRESS,
         )
-    text = "list every setting, such as --training.batch"
+    text = "list the settings, such as --training.batch"
     parser.add_argument(
         "--help-settings",
         action=_ListSettings,
         nargs=0,
         default=argparse.SUPPRESS,
-        const=names,
+        const=[name for name in names if is_for_users(name)],
         help=text,
     )
 
@@ -46,8 +46,8 @@ def add_settings(
 class _ListSettings(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
         print("Each setting is shown with its default. An option overrides --config.")
-        print("Equation numbers (eq.) are those of docs/method.md.")
         print(*_describe(Config(), "", self.const), sep="\n")
+        print("\nA config or an option can also set the model's recipe. See docs/usage.md.")
         parser.exit()
 
 

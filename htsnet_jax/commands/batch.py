@@ -11,18 +11,18 @@ from htsnet_jax.errors import UserError
 from htsnet_jax.results.extras import REPORT, add_overlay, add_report, overlay_name
 from htsnet_jax.results.folder import Provenance, write_tables
 from htsnet_jax.results.outcome import Outcome
-from htsnet_jax.results.record import hash_weights
-from htsnet_jax.results.report.clips import Footage
+from htsnet_jax.results.report.clips import FootagePart
 from htsnet_jax.results.summary import Summary
-from htsnet_jax.scoring.model import Model
+from htsnet_jax.runs.checkpoints import hash_weights
 from htsnet_jax.scoring.reading import Reading, readings
+from htsnet_jax.scoring.stream import TrainedModel
 from htsnet_jax.scoring.videos import Progress, score_video
 from htsnet_jax.video.decode import recording_of
 from htsnet_jax.video.sources import Source
 
 
 def score_each(
-    model: Model,
+    model: TrainedModel,
     sources: Sequence[Source],
     score: Callable[[int, Progress, Reading], object],
     alone: bool = True,
@@ -51,14 +51,14 @@ def score_each(
     return failures
 
 
-def require_drawable(model: Model, overlay: bool) -> None:
+def require_drawable(model: TrainedModel, overlay: bool) -> None:
     if overlay and not model.detector.spec.is_video:
         raise UserError("The run takes features, so there is nothing for --overlay to draw on.")
 
 
 @dataclass(frozen=True)
-class Batch:
-    model: Model
+class Evaluation:
+    model: TrainedModel
     sources: Sequence[Source]
     report: bool = False
     overlay: bool = False
@@ -98,8 +98,8 @@ class Batch:
         extras = [REPORT] * self.report + [*map(overlay_name, digests)] * self.overlay
         write_tables(outcome, replace(provenance, videos=digests), extras)
 
-        def footage_of(name: str, _until_s: float) -> list[Footage]:
-            return [Footage(sources[name], 0.0, lengths[name], digests[name])]
+        def footage_of(name: str, _until_s: float) -> list[FootagePart]:
+            return [FootagePart(sources[name], 0.0, lengths[name], digests[name])]
 
         footage = footage_of if self.model.detector.spec.is_video else None
         unwritten = add_report(outcome, footage) if self.report else {}

@@ -16,10 +16,9 @@ from htsnet_jax.config import Config, with_settings
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import write_json
-from htsnet_jax.results.record import versions
-from htsnet_jax.system import usable_cores
+from htsnet_jax.system import usable_cores, versions
 from htsnet_jax.throughput import workloads
-from htsnet_jax.throughput.timing import Rate, peak_memory_mb
+from htsnet_jax.throughput.workloads import Rate, peak_memory_mb
 from htsnet_jax.training.data.training_set import TrainingSet
 from htsnet_jax.training.sharding import Devices
 
@@ -89,7 +88,8 @@ def _rows(
     rows = [row("matrix product", "FLOP/s", matmul, 1)]
     for batch, count in sweep:
         sized, devices = {"training.batch": batch}, Devices.all(jax.local_devices()[:count])
-        phase, state = workloads.synthetic_phase(with_settings(config, sized), data, devices)
+        plan = workloads.plan_for(with_settings(config, sized), data, devices)
+        phase, state = plan.phases[0], plan.initial_state()
         model = phase.setup.model(state.variables)
         rate = workloads.time_training(phase, state, repeats)
         flops = workloads.flops_per_crop(model, phase.setup)

@@ -5,14 +5,13 @@ import math
 import flax.linen as nn
 
 from htsnet_jax.checks import PathArgument, PathArguments, as_list, checked
-from htsnet_jax.commands.batch import Batch
+from htsnet_jax.commands.batch import Evaluation
 from htsnet_jax.commands.inputs import open_inputs, require_positive
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.runs.folder import RunFolder
-from htsnet_jax.scoring.events import find_events
+from htsnet_jax.scoring.events import MIN_THRESHOLD, find_events, threshold_for
 from htsnet_jax.scoring.frames import FrameScores
-from htsnet_jax.scoring.thresholds import MIN_THRESHOLD, threshold_for
 
 _ENOUGH_ALARMS = 3
 """With fewer alarms than this to count, the rate on other footage may be several times as high."""
@@ -48,7 +47,7 @@ def calibrate(
             if source.digest() in used:
                 raise UserError(f"{run} is {use} on {source.path}. Give other normal footage.")
     with folder.locked():
-        outcome = Batch(model, sources).score()
+        outcome = Evaluation(model, sources).score()
         videos, min_segments = outcome.videos, model.config.alarm.min_segments
         if unfit := [*outcome.failures, *(video.video for video in videos if video.other_camera)]:
             raise UserError(f"The threshold is unchanged. Leave out {', '.join(unfit)}.")

@@ -3,11 +3,13 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import flax.linen as nn
+import numpy as np
 
 from htsnet_jax.checks import PathArgument, PathArguments, as_list, checked
-from htsnet_jax.commands.batch import Batch
+from htsnet_jax.commands.batch import Evaluation
 from htsnet_jax.commands.inputs import (
     DataArgument,
     LabelsArgument,
@@ -16,24 +18,24 @@ from htsnet_jax.commands.inputs import (
     require_finite,
     require_positive,
 )
-from htsnet_jax.config import Config
+from htsnet_jax.config import Config, deciding_settings
 from htsnet_jax.console import log
 from htsnet_jax.datasets import demo
 from htsnet_jax.datasets.in_memory import IN_MEMORY
 from htsnet_jax.datasets.labelled import LabelledDataset, with_labels
 from htsnet_jax.datasets.labels.read import read_labels
-from htsnet_jax.errors import UserError
+from htsnet_jax.errors import UserError, raise_all
 from htsnet_jax.files import hash_files, hash_json
 from htsnet_jax.results.extras import REPORT, add_report
 from htsnet_jax.results.folder import Provenance, require_replaceable, write_tables
 from htsnet_jax.results.localisation import NOT_LOCATED, measure_localisation
-from htsnet_jax.results.metrics import classes_of, measure
+from htsnet_jax.results.metrics import classes_of, measure, measure_videos
 from htsnet_jax.results.outcome import Outcome
-from htsnet_jax.results.record import versions
 from htsnet_jax.results.score_files import read_scores
 from htsnet_jax.runs.folder import RunFolder
-from htsnet_jax.runs.migrations import stable_recipe
 from htsnet_jax.scoring.events import find_events
+from htsnet_jax.scoring.stream import TrainedModel
+from htsnet_jax.system import versions
 from htsnet_jax.video.sources import Source, require_distinct_names
 
 
@@ -57,17 +59,23 @@ def evaluate(
     labelled, own = _test_data(folder, data, labels, subset, fps, frames_per_row)
     if out is None and not own:
         raise UserError(f"These data or labels are not those of {run}, so give --out.")
-    batch = Batch(model, labelled.dataset.test, report, overlay)
+    evaluation = Evaluation(model, labelled.dataset.test, report, overlay)
     demonstration = data is None and folder.tested_on.data is None
-    return evaluate_batch(folder, batch, labelled, Path(out or folder.evaluation), demonstration)
+    return evaluate_videos(
+        folder, evaluation, labelled, Path(out or folder.evaluation), demonstration
+    )
 
 
-def evaluate_batch(
-    run: RunFolder, batch: Batch, labelled: LabelledDataset, out: Path, demonstration: bool
+def evaluate_videos(
+    run: RunFolder,
+    evaluation: Evaluation,
+    labelled: LabelledDataset,
+    out: Path,
+    demonstration: bool,
 ) -> Outcome:
-    provenance = batch.provenance(labelled.labels_digest)
+    provenance = evaluation.provenance(labelled.labels_digest)
     seen = {*run.trained_on.videos, *run.threshold_file.calibrated_on()}
-    for source in batch.sources:
+    for source in evaluation.sources:
         if source.name in provenance.videos and seen & {source.digest(), source.timed_digest()}:
             raise UserError(
                 f"{source.path} was used to train or calibrate {run.path}, so it cannot be a test "
@@ -77,7 +85,7 @@ def evaluate_batch(
     require_replaceable(out, provenance, elsewhere)
     spec, given = run.spec, labelled.truths or {}
     masked = [name for name, truth in given.items() if truth.masks and spec.has_heat_map]
-    outcome = replace(batch.score(out, masked), demonstration=demonstration, run=run.name)
+    outcome = replace(evaluation.score(out, masked), demonstration=demonstration, run=run.name)
     if labelled.truths is None:
         log.info(f"{labelled.dataset.root} has no labels, so there are no metrics.")
     elif outcome.failures:
@@ -85,7 +93,7 @@ def evaluate_batch(
     else:
         videos = outcome.videos
         truths = {v.video: given[v.video].per_frame(v.video, v.times) for v in videos}
-        metrics = measure(videos, truths, outcome.events, classes_of(batch.sources)) | {
+        metrics = measure(videos, truths, outcome.events, classes_of(evaluation.sources)) | {
             **measure_localisation(
                 [v for v in videos if v.video in masked], given, run.config.footage.crop, spec.size
             ),
@@ -96,13 +104,13 @@ def evaluate_batch(
             "versions": versions(),
             "hashes": {
                 "weights": provenance.method,
-                "config": hash_json(stable_recipe(run.config)),
+                "config": hash_json(deciding_settings(run.config)),
                 "labels": provenance.labels,
             },
             **({"note": demo.NOTICE} if demonstration else {}),
         }
         outcome = replace(outcome, truths=truths, metrics=metrics)
-    return batch.write(outcome, provenance)
+    return evaluation.write(outcome, provenance)
 
 
 def _test_data(
@@ -128,8 +136,9 @@ def _test_data(
         raise UserError('Give data as {"test": videos}. Model.predict scores any array.')
     if not found.test:
         raise UserError(f"{found.root} has no test videos. `htsnet predict` scores any video.")
-    own_rate = found.at_rate(config.fps, config.fps_for_files) if other or stored.data else found
-    dataset = own_rate.at_rate(fps, files=True)
+    own_rate = found.at_rate(config.fps) if other or stored.data else found
+    own_rate = own_rate.with_own_clocks() if run.trained_on.own_clocks else own_rate
+    dataset = own_rate.at_rate(fps)
     same = not (other or fps) or (
         dataset == own_rate and tuple(s.digest() for s in dataset.test) == stored.tests
     )
@@ -185,3 +194,23 @@ def evaluate_scores(
     outcome = Outcome(Path(out), videos, threshold, events, truths=truths, metrics=metrics)
     write_tables(outcome, provenance, [REPORT] * report)
     return replace(outcome, unwritten=add_report(outcome, None) if report else {})
+
+
+def validate(model: TrainedModel, labelled: LabelledDataset) -> Outcome:
+    """Measures a model on the videos of DATA/val/, which never affect its weights or threshold."""
+    given, sources = labelled.val_truths, labelled.dataset.val
+    if not given:
+        # With no labels for the frames, it does not matter which of them a row of features covers.
+        sources = [replace(source, frames_per_row=source.frames_per_row or 1) for source in sources]
+    outcome = Evaluation(model, sources).score()
+    raise_all(list(outcome.failures.values()))
+    videos, classes = outcome.videos, classes_of(sources)
+    found: dict[str, Any]
+    if given:
+        truths = {v.video: given[v.video].per_frame(v.video, v.times) for v in videos}
+        found = measure(videos, truths, outcome.events, classes)
+    else:
+        truths = {source.name: np.array([source.anomalous]) for source in sources}
+        found = measure_videos(videos, truths, classes)
+    found["mean_score"] = float(np.concatenate([video.scores for video in videos]).mean())
+    return replace(outcome, truths=truths, metrics=found)

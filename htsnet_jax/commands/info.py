@@ -5,7 +5,6 @@ from typing import Any
 
 from htsnet_jax.checks import PathArgument, checked
 from htsnet_jax.config import Footage
-from htsnet_jax.model.detector import uses_appearance
 from htsnet_jax.results.metrics import MEANINGS
 from htsnet_jax.runs.folder import RunFolder
 
@@ -22,17 +21,13 @@ def _topics(run: RunFolder) -> Iterator[tuple[str, str]]:
     yield "Run", f"{run.name}, {state}"
     yield "Footage", _footage(about) or f"{len(run.trained_on.videos)} videos"
     yield "Data", run.tested_on.data or "the built-in generated scene"
-    yield (
-        "Classes",
-        ", ".join(run.trained_on.classes) or "none; it learnt from normal footage alone",
-    )
+    yield "Classes", ", ".join(run.trained_on.classes) or "none; it learnt from normal footage"
     yield from _input(run)
-    yield "Threshold", _threshold(run) if run.finished else ""
-    when = about.get("finished", "").replace("T", " ")
-    yield (
-        "Training",
-        f"{seconds:,.0f} s on {device}" * bool(device) + f", ending {when}" * bool(when),
-    )
+    if run.finished:
+        yield "Threshold", _threshold(run)
+    if device:
+        ending = f", ending {about['finished'].replace('T', ' ')}" if about else ""
+        yield "Training", f"{seconds:,.0f} s on {device}{ending}"
     known = about.get("versions") or metrics.get("test", {}).get("versions", {})
     yield "Versions", ", ".join([f"format {run.format}", *(f"{k} {v}" for k, v in known.items())])
     for part, values in metrics.items():
@@ -44,10 +39,13 @@ def _footage(about: dict[str, Any]) -> str:
     if not (hours := about.get("normal_hours")):
         return ""
     length = f"{hours:.1f} hours" if hours >= 1 else f"{60 * hours:.1f} minutes"
-    days = " to ".join(dict.fromkeys(about["recorded"]))
-    text = f"{length} of normal video" + f" from {days}" * bool(days)
+    text = f"{length} of normal video"
+    if days := " to ".join(dict.fromkeys(about["recorded"])):
+        text += f" from {days}"
     if parent := about.get("from"):
-        text += f", added to {parent['name']}" + f" ({_footage(parent)})" * bool(_footage(parent))
+        text += f", added to {parent['name']}"
+        if earlier := _footage(parent):
+            text += f" ({earlier})"
     return text
 
 
@@ -57,26 +55,23 @@ def _input(run: RunFolder) -> Iterator[tuple[str, str]]:
         kind, (rows, columns) = "colour" if spec.colour else "grey", spec.size
         rate = f"{1 / footage.gap_s:g} frames a second"
         yield "Input", f"{kind} video, scaled to {columns}x{rows} and sampled at {rate}"
-        cropped = footage.crop != Footage().crop
-        yield "Part in use", str(list(footage.crop)) * cropped
+        if footage.crop != Footage().crop:
+            yield "Part in use", str(list(footage.crop))
         yield "Ignored", ", ".join(str(list(box)) for box in footage.ignore)
     else:
         yield "Input", f"features of width {spec.feature_dim}; crops: {spec.crops}"
     if spec.has_heat_map:
-        count = run.config.appearance.memory + run.config.appearance.added
-        stills = f" and appearance, with a memory of {count} stills"
-        yield "Cues", "motion" + stills * uses_appearance(run.config, spec.kind)
+        yield "Cues", " and ".join(cue.name for cue in run.detector.cues)
     yield "Backbone", run.config.encoder.backbone or ""
-    yield "Encoder", "its user's own, which only Python can supply" * bool(run.trained_on.encoder)
+    if run.trained_on.encoder:
+        yield "Encoder", "its user's own, which only Python can supply"
 
 
 def _threshold(run: RunFolder) -> str:
     method = run.threshold_file.method()
     if rate := method.get("false_alarms_per_hour") or method.get("false_events_per_hour"):
         how = "calibrated" if "videos" in method else "set"
-        basis = (
-            f"{how} for {rate:g} false events an hour, on {method['hours']:.1f} hours of footage"
-        )
+        basis = f"{how} for {rate:g} false events an hour, on {method['hours']:.1f} hours of video"
     else:
         basis = "set from a little held-out footage, to miss little; `htsnet calibrate` sets a rate"
     return f"{run.threshold():.4f}, {basis}"

@@ -18,7 +18,7 @@ from htsnet_jax.datasets.labels.truth import Labels
 from htsnet_jax.datasets.layout import Dataset, find_dataset
 from htsnet_jax.errors import UserError
 from htsnet_jax.runs.folder import RunFolder
-from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.stream import TrainedModel
 from htsnet_jax.system import cache_folder
 from htsnet_jax.video.arrays import array_source
 from htsnet_jax.video.sources import Source, find_inputs
@@ -42,7 +42,7 @@ def open_dataset(
         found = find_dataset(Path(data), config.fps, config.part, file)
     else:
         found = dataset_in_memory(data, config.fps)
-    return found.at_rate(config.fps, config.fps_for_files)
+    return found.at_rate(config.fps)
 
 
 def open_inputs(
@@ -63,7 +63,7 @@ def with_rates(
 ) -> list[Source]:
     own, sources = run.tested_on.data, []
     for source in found:
-        rate, takes_runs = fps, run.config.fps_for_files or not source.has_timestamps
+        rate, takes_runs = fps, not (run.trained_on.own_clocks and source.has_timestamps)
         if rate is None and source.path.is_dir():
             rate = rate_of(source.path)
         if rate is None and own and takes_runs and source.path.resolve().is_relative_to(own):
@@ -86,7 +86,7 @@ def open_video(run: RunFolder, video: Any, fps: float | None, frames_per_row: in
     return source
 
 
-def model_at(run: RunFolder, threshold: float | None) -> Model:
+def model_at(run: RunFolder, threshold: float | None) -> TrainedModel:
     """The run's model, with another threshold if one is given."""
     if threshold is not None and not 0 < threshold <= 1:
         raise UserError(f"--threshold is {threshold}; it must be above 0 and at most 1.")

@@ -1,14 +1,14 @@
 """`htsnet table`: trains a config's seeds, folds and variants, and writes the AUC table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import flax.linen as nn
 
 from htsnet_jax.auc_table.folder import TableFolder
 from htsnet_jax.auc_table.formats import notes_for
-from htsnet_jax.auc_table.jobs import ABLATIONS, Job, plan_jobs
+from htsnet_jax.auc_table.jobs import ABLATIONS, MAIN, Job, plan_jobs
 from htsnet_jax.auc_table.measured import Measured
 from htsnet_jax.auc_table.other_methods import OtherMethod
 from htsnet_jax.auc_table.published import find_published
@@ -16,14 +16,15 @@ from htsnet_jax.auc_table.rows import Row, measured_rows, published_rows
 from htsnet_jax.auc_table.trials import Trial
 from htsnet_jax.checks import PathArgument, checked, refuse_url, require_type
 from htsnet_jax.commands.inputs import DataArgument, LabelsArgument, open_dataset, open_labels
-from htsnet_jax.commands.train import DataOptions, train_on
-from htsnet_jax.config import Config
+from htsnet_jax.commands.train import train_on
+from htsnet_jax.commands.trainer import DataOptions
+from htsnet_jax.config import Config, deciding_settings
 from htsnet_jax.console import log
 from htsnet_jax.datasets.labelled import LabelledDataset, with_labels
 from htsnet_jax.datasets.splits import read_split
 from htsnet_jax.errors import UserError
+from htsnet_jax.migrations import FORMAT, added_since
 from htsnet_jax.runs.folder import RunFolder
-from htsnet_jax.runs.migrations import as_in_format
 from htsnet_jax.video.sources import natural_key
 
 
@@ -69,7 +70,7 @@ def table(
     if folds and config.table.protocol:
         raise UserError("Give either --split or table.protocol.")
     videos = labelled.videos() if labelled.truths else {}
-    jobs = plan_jobs(as_in_format(config, folder.format), videos, folds)
+    jobs = plan_jobs(config, videos, folds)
     if on == "val" and any(each.fold for each in jobs):
         raise UserError("--on val needs rows that train on the data as laid out, with no folds.")
     others = _other_methods(scores or {}, jobs, measured)
@@ -80,12 +81,16 @@ def table(
     chosen = [] if collect or list_jobs else range(len(jobs)) if job is None else [job - 1]
     for i in chosen:
         each, path = jobs[i], folder.run_of(jobs[i])
-        log.info(f"Job {i + 1} of {len(jobs)}, {each.name}{': done already' * bool(trials[i])}.")
         if trials[i]:
+            log.info(f"Job {i + 1} of {len(jobs)}, {each.name}: done already.")
             continue
+        log.info(f"Job {i + 1} of {len(jobs)}, {each.name}.")
+        _require_same_model(folder, each)
         folder.create()
-        options = DataOptions(data, labels, subset, each.protocol, each.fold)
-        options = replace(options, split=split if each.split else None, on_val=folder.on_val)
+        folds_file, main = split if each.split else None, each.method == MAIN
+        options = DataOptions(
+            data, labels, subset, each.protocol, each.fold, folds_file, folder.on_val, main
+        )
         outcome = train_on(dataset, options, each.config, path, encoder)
         if outcome is None or (outcome.metrics or {}).get(measured.metric) is None:
             raise UserError(f"{each.name} has no AUC: its test videos are broken or all alike.")
@@ -98,9 +103,8 @@ def table(
     done = {each.name: bool(trial) for each, trial in zip(jobs, trials, strict=True)}
     if job is not None or list_jobs:
         return Tabulation(out, done, [], [])
-    return Tabulation(
-        folder.results, done, *_collect(folder, labelled, measured, jobs, trials, others)
-    )
+    rows, notes = _collect(folder, labelled, measured, jobs, trials, others)
+    return Tabulation(folder.results, done, rows, notes)
 
 
 def _other_methods(scores: Mapping, jobs: list[Job], measured: Measured) -> list[OtherMethod]:
@@ -146,9 +150,10 @@ def _finished(
     path, run = folder.trial_of(job), RunFolder.find(folder.run_of(job))
     trial = Trial.load(path) if path.exists() else None
     changes = run.using(encoder).changes_to(job.config) if run else []
-    if not changes and trial and trial.digest.startswith(job.digest):
+    # An earlier release hashed other settings, so there only the run folder can show a change.
+    if not changes and trial and (folder.format < FORMAT or trial.digest.startswith(job.digest)):
         # If the validation videos have changed, they are scored again.
-        return trial if trial.digest == job.digest + measured.digest else None
+        return trial if trial.digest.endswith(measured.digest) else None
     if changes or trial:
         raise UserError(
             f"{folder.path} holds {job.name} with other settings: "
@@ -156,3 +161,16 @@ def _finished(
             "Restore them, make the new ones a variant with a new name, or choose another --out."
         )
     return None
+
+
+def _require_same_model(folder: TableFolder, job: Job) -> None:
+    """Keeps a new run out of a table whose runs lack parts that the model has gained since."""
+    settings = deciding_settings(job.config)
+    differs = any(
+        settings.get(name, old) != old for name, old in added_since(folder.format).items()
+    )
+    if differs and not RunFolder.find(folder.run_of(job)):
+        raise UserError(
+            f"{folder.path} was made by an earlier release, with another model. To add to it, give "
+            "the config.yaml of one of its runs as --config. Or choose another --out."
+        )

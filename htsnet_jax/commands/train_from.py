@@ -7,26 +7,23 @@ from pathlib import Path
 
 import numpy as np
 
-from htsnet_jax.commands.about import about_training
 from htsnet_jax.commands.inputs import DataArgument, open_dataset
-from htsnet_jax.config import Config, recipe
+from htsnet_jax.commands.trainer import about_training
+from htsnet_jax.config import Config, deciding_settings
 from htsnet_jax.console import log
 from htsnet_jax.datasets.layout import training_videos
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
-from htsnet_jax.results.record import hash_weights
-from htsnet_jax.runs import migrations
+from htsnet_jax.migrations import FORMAT
+from htsnet_jax.runs.checkpoints import hash_weights
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.training.calibration import Threshold
 from htsnet_jax.training.data.training_set import prepare_more
 from htsnet_jax.training.feedback import add_footage
-from htsnet_jax.training.fit import Trained
 from htsnet_jax.video.camera import share_a_scene
 from htsnet_jax.video.decode.containers import read_header
 from htsnet_jax.video.input_spec import InputKind
 from htsnet_jax.video.sources import Source, digest_of
-
-_ABOUT_THE_FOOTAGE = ("fps", "fps_for_files")
 
 
 def train_from(parent: RunFolder, data: DataArgument, config: Config, out: Path) -> None:
@@ -53,37 +50,37 @@ def train_from(parent: RunFolder, data: DataArgument, config: Config, out: Path)
             "looks like the earlier footage."
         )
     # A clip of ours stands for the videos that it was cut from, which can then test no more.
-    seen = [
-        d for source in sources for d in (source.digest(), *read_header(source).cut_from.split())
-    ]
-    videos = (*parent.trained_on.videos, *seen)
+    videos = parent.trained_on.videos
+    for source in sources:
+        videos += source.digest(), *read_header(source).cut_from.split()
     trained_on = replace(parent.trained_on, train_digest=digest, videos=videos)
-    settings, variables = add_footage(model, footage)
-    run = replace(
-        parent, path=out, config=settings, trained_on=trained_on, format=migrations.FORMAT
-    )
+    variables = add_footage(model, footage)
+    run = replace(parent, path=out, config=model.config, trained_on=trained_on, format=FORMAT)
     with run.locked():
         run.begin(np.concatenate(known), parent.split() if trained_on.fold else None, None)
         with run.recorder(began=began) as recorder:
             recorder.save(run.last_step, {"variables": variables})
         threshold = Threshold(model.threshold, parent.threshold_file.method(), parent.held_out())
         about = about_training(footage, sources) | {"from": {"name": parent.name} | parent.about()}
-        run.finish(Trained(variables, threshold, [], []), about)
+        run.finish(threshold, about)
     log.info(f"Trained {out}. Its alarm threshold is still {model.threshold:.3f}.")
 
 
 def _refuse_other_settings(parent: RunFolder, config: Config) -> None:
-    given, default, own = recipe(config), recipe(Config()), recipe(parent.config)
+    given, default, own = (
+        deciding_settings(config),
+        deciding_settings(Config()),
+        deciding_settings(parent.config),
+    )
     for name, value in given.items():
-        if name not in _ABOUT_THE_FOOTAGE and value not in (default.get(name), own.get(name)):
+        if name != "fps" and value not in (default.get(name), own.get(name)):
             raise UserError(f"--from keeps the settings of {parent.path}. Leave out {name}.")
 
 
 def _normal_videos(parent: RunFolder, data: DataArgument, config: Config) -> list[Source]:
     """The videos in a folder, or in its train/ if it has one."""
     if isinstance(data, str | os.PathLike):
-        sources = training_videos(Path(data), config.fps)
-        sources = [replace(s, fps=config.fps) if config.fps_for_files else s for s in sources]
+        sources = [replace(s, fps=config.fps) for s in training_videos(Path(data), config.fps)]
     else:
         sources = open_dataset(data, config).train
     if not sources:

@@ -16,14 +16,14 @@ from htsnet_jax.commands.inputs import model_at, require_positive, with_rates
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import read_record, write_json
+from htsnet_jax.migrations import FORMAT
 from htsnet_jax.results.archive.archive import Archive
 from htsnet_jax.results.archive.store import Store
 from htsnet_jax.results.score_files import EVENTS, FAULTS, fields_of, write_events, write_faults
 from htsnet_jax.runs.folder import RunFolder
-from htsnet_jax.runs.migrations import FORMAT
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.live import START, Notice
-from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.stream import TrainedModel
 from htsnet_jax.video.decode.streams import SCHEMES, is_url
 from htsnet_jax.video.faults import Fault
 from htsnet_jax.video.sources import Source, named_by_paths, sources_below
@@ -78,7 +78,7 @@ def _checked_source(source: Any) -> str:
 
 def _watch_folder(
     run: RunFolder,
-    model: Model,
+    model: TrainedModel,
     root: Path,
     out: PathArgument | None,
     fps: float | None,

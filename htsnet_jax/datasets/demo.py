@@ -13,8 +13,7 @@ from scipy import ndimage
 
 from htsnet_jax.csv_files import write_csv
 from htsnet_jax.files import atomic_folder, cached_folder, hash_files
-from htsnet_jax.video.decode import read_frames
-from htsnet_jax.video.sources import NORMAL, Source
+from htsnet_jax.video.sources import NORMAL
 
 FPS = 10
 SIZE = (96, 128)
@@ -134,19 +133,3 @@ def cached_scene(cache: Path) -> Path:
     """The default scene's folder in the cache. It is written on first use."""
     root = cache / f"scene-{hash_files([Path(__file__)])[:12]}"
     return cached_folder(root, write_scene)
-
-
-def encode_frames(source: Source, path: Path) -> Path:
-    """Encodes a folder of frames at FPS as an H.264 file."""
-    import av
-
-    with av.open(str(path), "w") as file:
-        stream = file.add_stream("libx264", FPS)
-        for frame in read_frames(source):
-            assert frame.picture
-            picture = av.VideoFrame.from_ndarray(frame.picture.pixels(False), "gray")
-            if not (codec := stream.codec_context).is_open:
-                codec.width, codec.height = picture.width // 2 * 2, picture.height // 2 * 2
-            file.mux(stream.encode(picture))
-        file.mux(stream.encode())
-    return path

@@ -18,15 +18,15 @@ _TIMEOUT_S = 30
 
 
 @dataclass(frozen=True)
-class Archive:
+class Download:
     url: str
     sha256: str
     folder: str
     """What it unpacks to."""
 
 
-ARCHIVES = {
-    "ucsd": Archive(
+DOWNLOADS = {
+    "ucsd": Download(
         "http://www.svcl.ucsd.edu/projects/anomaly/UCSD_Anomaly_Dataset.tar.gz",
         "2329af326951f5097fdd114c50e853957d3e569493a49d22fc082a9fd791915b",
         UCSD_FOLDER,
@@ -37,9 +37,9 @@ ARCHIVES = {
 @checked
 def download(name: str, out: PathArgument) -> Path:
     """Downloads a benchmark into `out`, unless its archive is there, and gives its folder."""
-    if name not in ARCHIVES:
-        raise UserError(f"{name} cannot be downloaded. Choose from: {', '.join(ARCHIVES)}.")
-    archive, out = ARCHIVES[name], Path(out)
+    if name not in DOWNLOADS:
+        raise UserError(f"{name} cannot be downloaded. Choose from: {', '.join(DOWNLOADS)}.")
+    archive, out = DOWNLOADS[name], Path(out)
     file, unpacked = out / archive.url.rpartition("/")[2], out / archive.folder
     if unpacked.exists():
         log.info(f"{unpacked} is there already, and was left as it is.")
@@ -79,7 +79,7 @@ def _fetch(url: str, path: Path, advice: str) -> None:
         raise UserError(f"{url} cannot be reached ({error}). {advice}") from None
 
 
-def _verify(path: Path, archive: Archive, message: str) -> None:
+def _verify(path: Path, archive: Download, message: str) -> None:
     with path.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != archive.sha256:
             raise UserError(f"The SHA-256 does not match: {message}")

@@ -46,11 +46,12 @@ class Dataset:
     val_labels: Path | None = None
     """If the validation videos have a label file of their own."""
 
-    def at_rate(self, fps: float | None, files: bool) -> "Dataset":
-        """A copy with this frame rate, if one is given. With `files`, video files take it too."""
-        return self.with_each(
-            lambda s: replace(s, fps=fps) if fps and (files or not s.has_timestamps) else s
-        )
+    def at_rate(self, fps: float | None) -> "Dataset":
+        """A copy with this frame rate, if one is given."""
+        return self.with_each(lambda source: replace(source, fps=fps or source.fps))
+
+    def with_own_clocks(self) -> "Dataset":
+        return self.with_each(lambda s: replace(s, fps=None) if s.has_timestamps else s)
 
     def with_each(self, change: Callable[[Source], Source]) -> "Dataset":
         train, test, val = ([*map(change, part)] for part in (self.train, self.test, self.val))

@@ -42,9 +42,9 @@ def find_backbone(name: str) -> Backbone:
 
     try:
         return Backbone(Path(huggingface_hub.hf_hub_download(name, _FILE)))
-    except (OSError, ValueError) as error:
+    except Exception as error:  # A cut download raises the errors of whichever client made it.
         raise UserError(
             f"{name} is not a folder, and could not be fetched from Hugging Face "
-            f"({type(error).__name__}). Put its {_FILE} in a folder and give that as "
-            "--encoder.backbone."
+            f"({type(error).__name__}). Try again, or put its {_FILE} in a folder and give "
+            "that as --encoder.backbone."
         ) from None

@@ -14,6 +14,8 @@ import jraph
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from htsnet_jax.model.operations import exact_product
+
 
 class Edges(NamedTuple):
     """Row i lists the senders to node i."""
@@ -38,7 +40,7 @@ def band(mask: Bool[Array, " nodes"], reach: int | None) -> Edges:
 def similarity(features: Float[Array, "nodes d"], edges: Edges) -> Float[Array, "nodes k"]:
     """Eq. 1: exp(X_i.X_j - max_k X_i.X_k)."""
     # The exponential magnifies the rounding of an accelerator's default, reduced precision.
-    products = jnp.matmul(features, features.T, precision=jax.lax.Precision.HIGHEST)
+    products = exact_product(features, features.T)
     products = jnp.take_along_axis(products, jnp.asarray(edges.senders), axis=1)
     products = jnp.where(edges.live, products, -1e30)
     return jnp.exp(products - products.max(axis=1, keepdims=True)) * edges.live

@@ -6,19 +6,23 @@ correction that starts at zero. The anchored head's shape is set and not learned
 events are more obvious than real ones and end more cleanly.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from htsnet_jax import config
 from htsnet_jax.model import graphs
-from htsnet_jax.model.windows import Windows
+from htsnet_jax.model.cue import Variables, dropout_rngs, with_params
 
 _CENTRE = "centre"
+_HOPS = 3
+"""Two graph layers, and one more hop for the degree of the farthest sender."""
 
 
 class GraphHead(nn.Module):
@@ -64,32 +68,53 @@ class GraphHead(nn.Module):
         return jnp.stack(branches)
 
     @nn.nowrap
-    def calibrated(self, params: Any, normal_logit: float) -> Any:
-        """Parameters whose squashing is steepest at `normal_logit`, the top of what is normal.
+    def on_windows(
+        self,
+        variables: Variables,
+        logit: Float[Array, "windows nodes"],
+        feature: Float[Array, "windows nodes width"],
+        mask: Bool[Array, "windows nodes"],
+        dropout: Array | None = None,
+    ) -> Float[Array, "windows 2 nodes"]:
+        """Each branch's logits, with a graph for each window. A dropout key means training."""
 
-        Unseen normal footage gets higher logits than the training footage, the more so the less
-        of that there was. Without this, it would be squashed together with the anomalies.
-        """
-        if not self.settings.anchored:
-            return params
-        return params | {_CENTRE: np.asarray(max(0.0, normal_logit), np.float32)}
+        def one(logit: Array, feature: Array, mask: Array, key: Array | None) -> Any:
+            params = {"params": variables["params"]["head"]}
+            return self.apply(params, logit, feature, mask, key is not None, rngs=dropout_rngs(key))
+
+        keys = None if dropout is None else jax.random.split(dropout, len(logit))
+        return jax.vmap(one)(logit, feature, mask, keys)
 
     @nn.nowrap
-    def centre(self, params: Any) -> Any:
-        """The logit at the top of what is normal."""
-        return params[_CENTRE] if self.settings.anchored else 0.0
+    def on_video(
+        self,
+        variables: Variables,
+        logit: Float[Array, " n"],
+        feature: Float[Array, "n width"],
+        mask: Bool[Array, " n"],
+        count: Int[Array, ""],
+    ) -> Float[Array, "n 2"]:
+        """Each branch's logits for a video whose segments are the first `count` of these."""
 
-    @nn.nowrap
-    def with_margin(self, params: Any, margin: float) -> Any:
-        """Parameters that score as if every logit of the encoder were `margin` higher."""
-        if not self.settings.anchored:
-            return params
-        return params | {_CENTRE: np.asarray(float(params[_CENTRE]) - margin, np.float32)}
+        def windows(index: Array, inside: Array) -> Array:
+            return self.on_windows(variables, logit[index], feature[index], mask[index] & inside)
+
+        if self.settings.reach is None:
+            return cross_fade(windows, self.settings.window, len(mask), count)
+        everything = jnp.arange(len(mask))[None]
+        return windows(everything, everything < count)[0].T
 
     @property
-    def windows(self) -> Windows:
-        """How a long video is cut into graphs, and how far ahead a score looks."""
-        return Windows(self.settings.window, self.settings.reach)
+    def context(self) -> int:
+        """A segment's score depends on at most this many segments on either side."""
+        if self.settings.reach is None:
+            return math.ceil(self.settings.window / self.alignment) * self.alignment
+        return _HOPS * self.settings.reach
+
+    @property
+    def alignment(self) -> int:
+        """A piece of a video that starts at a multiple of this has the whole video's windows."""
+        return self.settings.window // 2 if self.settings.reach is None else 1
 
     def _layers(
         self, name: str, weights: Array, edges: graphs.Edges, nodes: Float[Array, "nodes d"]
@@ -108,6 +133,47 @@ class GraphHead(nn.Module):
 
     def _positive(self, name: str, start: float) -> Float[Array, ""]:
         return start * jnp.exp(self.param(name, nn.initializers.zeros, ()))
+
+
+def centre_of(variables: Variables) -> Any:
+    """The logit at the top of what is normal, where an anchored head's squashing is steepest.
+
+    Unseen normal footage gets higher logits than the training footage, the more so the less of that
+    there was. Without a centre, it would be squashed together with the anomalies.
+    """
+    return variables["params"]["head"].get(_CENTRE, 0.0)
+
+
+def with_centre(variables: Variables, centre: float) -> Variables:
+    """The paper's head has no centre, so its variables stay as they are."""
+    head = variables["params"]["head"]
+    if _CENTRE not in head:
+        return variables
+    return with_params(variables, head=head | {_CENTRE: np.asarray(centre, np.float32)})
+
+
+def cross_fade(
+    head: Callable[[Array, Array], Array], size: int, length: int, count: Int[Array, ""] | int
+) -> Float[Array, "length outputs"]:
+    """Covers the first `count` of `length` segments with complete graphs that overlap by half.
+
+    `head(index, inside)` takes the numbers of each window's segments and whether they are inside
+    the video, both as (windows, size). It gives (windows, outputs, size).
+    """
+    hop, offset, last = size // 2, jnp.arange(size), jnp.maximum(count - size, 0)
+    regular = jnp.arange(0, max(length - size, 0) + hop, hop)[:, None]
+    index = jnp.minimum(regular, last) + offset
+    inside = (index < count) & (regular - hop < last)
+    # The distance to the nearer end of the window, unless the video ends there too.
+    margin = jnp.minimum(
+        jnp.where(index[:, :1] > 0, offset, size),
+        jnp.where(index[:, -1:] < count - 1, offset[::-1], size),
+    )
+    weight = inside * (margin + 1)
+    index = jnp.minimum(index, count - 1)
+    weighted = head(index, inside).swapaxes(1, 2) * weight[..., None]
+    total = jnp.zeros((length, weighted.shape[-1])).at[index].add(weighted)
+    return total / jnp.maximum(jnp.zeros(length).at[index].add(weight), 1)[:, None]
 
 
 def _two_hop_mean(

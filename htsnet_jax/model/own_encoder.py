@@ -14,8 +14,8 @@ from jaxtyping import Array, Float, Real
 from htsnet_jax.config import CELL, Config
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
+from htsnet_jax.model.features import Projection
 from htsnet_jax.model.motion.encoder import MotionEncoder
-from htsnet_jax.model.projection import Projection
 from htsnet_jax.video.input_spec import InputSpec
 
 Fingerprint = dict[str, Any]

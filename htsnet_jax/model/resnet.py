@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Real
 
 from htsnet_jax.errors import UserError
-from htsnet_jax.model.crops import crop_layout
+from htsnet_jax.model.encoder import crop_layout
 
 FEATURE_DIM = 512
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -23,11 +23,16 @@ class ResNet18(nn.Module):
         """RGB from 0 to 255, to the last feature map."""
 
         def layer(x: Array, conv: str, norm: str, width: int, size: int, stride: int) -> Array:
-            shape, pad = (size, size), size // 2
-            x = nn.Conv(width, shape, stride, pad, use_bias=False, precision="highest", name=conv)(
-                x
+            convolve = nn.Conv(
+                width,
+                (size, size),
+                stride,
+                size // 2,
+                use_bias=False,
+                precision="highest",
+                name=conv,
             )
-            return nn.BatchNorm(use_running_average=True, name=norm)(x)
+            return nn.BatchNorm(use_running_average=True, name=norm)(convolve(x))
 
         x = (images / 255 - jnp.array(_MEAN)) / jnp.array(_DEVIATION)
         x = nn.relu(layer(x, "conv1", "bn1", 64, 7, 2))

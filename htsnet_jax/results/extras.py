@@ -13,7 +13,7 @@ from htsnet_jax.results.report.page import write_page
 from htsnet_jax.results.report.painter import Painter
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
-from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.stream import TrainedModel
 from htsnet_jax.video.sources import Source
 
 REPORT = "report.html"
@@ -23,7 +23,9 @@ def overlay_name(video: str) -> str:
     return f"{file_name(video)}.overlay.mp4"
 
 
-def add_overlay(out: Path, model: Model, source: Source, video: FrameScores) -> dict[str, str]:
+def add_overlay(
+    out: Path, model: TrainedModel, source: Source, video: FrameScores
+) -> dict[str, str]:
     """Gives the file's name and the cause if it could not be written."""
     name = overlay_name(source.name)
     unwritten: dict[str, str] = {}

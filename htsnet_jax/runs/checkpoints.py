@@ -1,29 +1,52 @@
 """Saves and restores training states. This is the only use of Orbax."""
 
 import errno
-import inspect
 import logging
 import os
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
+import absl.logging
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_arrays
+from htsnet_jax.migrations import upgrade_variables
+from htsnet_jax.system import refuse_forked_process
 
 _KEPT = 2
 _HASHES = "hashes"
 _BYTES_PER_ARRAY = 16_384
 """Room for an array's metadata."""
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Keeps Orbax from changing the program's logging, and from logging an error that it raises.
+
+    Orbax logs through absl, which gives the root logger a handler if it has none.
+    """
+    loggers = [absl.logging.get_absl_logger(), logging.getLogger("asyncio")]
+    placeholder = logging.NullHandler()
+    before = [logger.disabled for logger in loggers]
+    logging.root.addHandler(placeholder)
+    for logger in loggers:
+        logger.disabled = True
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(placeholder)
+        for logger, disabled in zip(loggers, before, strict=True):
+            logger.disabled = disabled
+
+
+with _quietly():
+    import orbax.checkpoint as ocp
 
 
 class Checkpoints:
@@ -42,8 +65,14 @@ class Checkpoints:
             cleanup_tmp_directories=not read_only,
             enable_async_checkpointing=False,
         )
-        with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
+        refuse_forked_process()
+        with _quietly():
+            manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        try:
             yield Checkpoints(manager, hashed)
+        finally:
+            with _quietly():
+                manager.close()
 
     @property
     def latest_step(self) -> int | None:
@@ -55,17 +84,14 @@ class Checkpoints:
         if shutil.disk_usage(self._manager.directory).free < needed:
             raise self._cannot_write(_NO_ROOM[0])
         parts = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
-        hashes = ocp.args.JsonSave({name: _hash(tree) for name, tree in items.items()})
+        hashes = ocp.args.JsonSave({name: hash_weights(tree) for name, tree in items.items()})
+        composite = ocp.args.Composite(**parts, hashes=hashes)
         try:
-            with _without_tracebacks():
-                self._manager.save(
-                    step, args=ocp.args.Composite(**parts, hashes=hashes), force=True
-                )
+            with _quietly():
+                self._manager.save(step, args=composite, force=True)
         except (OSError, ValueError) as error:  # TensorStore raises ValueError for a full disk.
-            text = str(error)
-            raise self._cannot_write(
-                next((c for c in _NO_ROOM if c in text), text[:200])
-            ) from error
+            cause = next((known for known in _NO_ROOM if known in str(error)), str(error)[:200])
+            raise self._cannot_write(cause) from error
 
     def _cannot_write(self, cause: str) -> UserError:
         return UserError(
@@ -73,68 +99,32 @@ class Checkpoints:
             "its disk, and the same command resumes."
         )
 
-    def restore(self, like: dict[str, Any], sharding: jax.sharding.Sharding) -> dict[str, Any]:
-        """The latest state. It may have been saved from other devices."""
-        like = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), like
-        )
-        parts: dict[str, Any] = {name: ocp.args.StandardRestore(x) for name, x in like.items()}
+    def restore(self, *names: str) -> dict[str, Any]:
+        """The named items of the latest state, on the host. Any devices may have saved them."""
         folder = self._manager.directory / str(self.latest_step)
-        if self._hashed or (folder / _HASHES).exists():
-            parts[_HASHES] = ocp.args.JsonRestore()
+        hashed = self._hashed or (folder / _HASHES).exists()
         try:
-            with _without_tracebacks():
+            with _quietly():
+                parts: dict[str, Any] = {_HASHES: ocp.args.JsonRestore()} if hashed else {}
+                for name in names:
+                    arrays = ocp.StandardCheckpointHandler().metadata(folder / name).tree
+                    like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), arrays)
+                    parts[name] = ocp.args.StandardRestore(like)
                 restored = self._manager.restore(self.latest_step, args=ocp.args.Composite(**parts))
         except Exception as error:  # Orbax and TensorStore raise plain Exception for a bad file.
-            raise UserError(
-                f"{folder} is damaged, or config.yaml was edited. Copy the run again. "
-                f"({str(error).splitlines()[0][:200]})"
-            ) from error
-        for name in like:
-            finite = all(
-                np.isfinite(x).all() for x in jax.tree.leaves(jax.device_get(restored[name]))
-            )
-            if not finite or (
-                _HASHES in parts and restored[_HASHES][name] != _hash(restored[name])
-            ):
+            cause = str(error).partition("\n")[0][:200]
+            raise UserError(f"{folder} is damaged. Copy the run again. ({cause})") from error
+        for name in names:
+            finite = all(np.isfinite(x).all() for x in jax.tree.leaves(restored[name]))
+            if not finite or (hashed and restored[_HASHES][name] != hash_weights(restored[name])):
                 raise UserError(
                     f"{folder} is damaged: {name}/ does not hold what was saved. "
                     "Copy the run again."
                 )
-        return {name: restored[name] for name in like}
+        items = {name: restored[name] for name in names}
+        return items | {"variables": upgrade_variables(items["variables"])}
 
 
-def _hash(tree: Any) -> str:
-    """Orbax checks no hash of its own."""
+def hash_weights(tree: Any) -> str:
+    """Orbax checks no hash of its own. Results record this one too, to name their model."""
     return hash_arrays(jax.tree.leaves(jax.device_get(tree)))
-
-
-@cache
-def _ignore_late_callbacks() -> None:
-    """Drops what the other reads and writes report after one has failed, even at exit."""
-    report = sys.unraisablehook
-    logging.getLogger("absl").addFilter(lambda r: "_SignalingThread.run()" not in str(r.msg))
-    logging.getLogger("asyncio").addFilter(lambda r: "orbax" not in str(r.msg))
-
-    def hook(event: Any) -> None:
-        ours = inspect.iscoroutine(event.object) and "orbax" in event.object.cr_code.co_filename
-        closed = event.object is None and str(event.exc_value) == "Event loop is closed"
-        if not (ours or closed):
-            report(event)
-
-    sys.unraisablehook = hook
-
-
-@contextmanager
-def _without_tracebacks() -> Iterator[None]:
-    """Orbax's threads and tasks each log the error that the caller is about to get."""
-    _ignore_late_callbacks()
-    loggers = [logging.getLogger(name) for name in ("absl", "asyncio")]
-    before = [logger.disabled for logger in loggers]
-    for logger in loggers:
-        logger.disabled = True
-    try:
-        yield
-    finally:
-        for logger, disabled in zip(loggers, before, strict=True):
-            logger.disabled = disabled

@@ -6,52 +6,58 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
+from flax.traverse_util import flatten_dict
 
+from htsnet_jax import migrations
 from htsnet_jax.checks import PathArgument
-from htsnet_jax.config import Config, recipe, with_settings
+from htsnet_jax.config import (
+    Config,
+    deciding_settings,
+    flatten,
+    is_for_users,
+    with_connected_cues,
+    with_settings,
+)
 from htsnet_jax.config_files import dump_config, parse_settings, read_settings
-from htsnet_jax.csv_files import write_csv
 from htsnet_jax.datasets.pretrained import Backbone
 from htsnet_jax.datasets.splits import Split, read_split, write_split
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import (
     atomic_folder,
     hash_files,
+    lock_or_refuse,
     read_json,
     read_record,
     write_json,
     write_text,
 )
-from htsnet_jax.locks import lock_or_refuse
+from htsnet_jax.migrations import RUN_CONFIG, RUN_RECORD
 from htsnet_jax.model import resnet
-from htsnet_jax.model.detector import Detector, Variables
+from htsnet_jax.model.cue import Variables
+from htsnet_jax.model.detector import Detector
+from htsnet_jax.model.motion.encoder import EXCEPTIONS
 from htsnet_jax.model.own_encoder import fingerprint, same_encoder
-from htsnet_jax.runs import migrations
 from htsnet_jax.runs.checkpoints import Checkpoints
-from htsnet_jax.runs.origin import TestedOn, TrainedOn
 from htsnet_jax.runs.recorder import Board, Callback, RunRecorder
-from htsnet_jax.runs.thresholds import ThresholdFile, read_held_out, write_held_out
-from htsnet_jax.scoring.model import Model
-from htsnet_jax.scoring.thresholds import HeldOutScores
+from htsnet_jax.runs.records import TestedOn, ThresholdFile, TrainedOn
+from htsnet_jax.scoring.events import HeldOutScores
+from htsnet_jax.scoring.stream import TrainedModel
 from htsnet_jax.training import hosts
-from htsnet_jax.training.lengths import DEPENDS_ON_DATA, phase_lengths
-from htsnet_jax.training.sharding import Devices
+from htsnet_jax.training.calibration import Threshold
+from htsnet_jax.training.phase import DEPENDS_ON_DATA, phase_lengths
 from htsnet_jax.video.camera import Signatures
 from htsnet_jax.video.input_spec import InputKind, InputSpec
 
-if TYPE_CHECKING:  # Scoring need not import all of training.
-    from htsnet_jax.training.fit import Trained
-
 # docs/usage.md says what each file holds.
-_RECORD, _CONFIG, _LOCK = "run.json", "config.yaml", "lock"
+_LOCK = "lock"
 _CHECKPOINTS, _TIME, _TENSORBOARD = "checkpoints", "time.json", "tensorboard"
 _SPLIT, _BACKBONE, _BACKGROUNDS = "split.csv", "backbone.safetensors", "backgrounds.npy"
-_LABELS, _WITHOUT_EVENT = "cleaned_labels.csv", "videos_without_event.csv"
+CLEANED_LABELS, WITHOUT_EVENT = "cleaned_labels.csv", "videos_without_event.csv"
 _HELD_OUT, _HASHES = "held_out.npz", "hashes.json"
 _THRESHOLD = "threshold.json"
 """Written last, so it marks a finished run."""
@@ -75,30 +81,30 @@ class RunFolder:
     @staticmethod
     def settings_of(path: PathArgument) -> "RunFolder":
         """A run whose weights will not be used, so that it needs no encoder."""
-        if not (Path(path) / _RECORD).is_file():
+        if not (Path(path) / RUN_RECORD).is_file():
             raise UserError(f"{path} is not a run folder. `htsnet train` makes one.")
-        return RunFolder._read(Path(path), read_json(Path(path) / _RECORD))
+        return RunFolder._read(Path(path), read_json(Path(path) / RUN_RECORD))
 
     @staticmethod
     def find(path: Path) -> "RunFolder | None":
         """The run at a path to train into, or None if the path is free. Refuses other files."""
         # A job that was killed while it created the run leaves these behind.
-        ours = (_LOCK, _CONFIG) if (path / _LOCK).exists() else ()
-        record = read_record(path, _RECORD, "run", ours)
+        ours = (_LOCK, RUN_CONFIG) if (path / _LOCK).exists() else ()
+        record = read_record(path, RUN_RECORD, "run", ours)
         return None if record is None else RunFolder._read(path, record)
 
     @staticmethod
     def _read(path: Path, record: dict[str, Any]) -> "RunFolder":
-        version, file = migrations.format_of(path, record), path / _CONFIG
+        version, file = migrations.format_of(path, record), path / RUN_CONFIG
         if not file.is_file():
             raise UserError(f"{file} is missing. Copy the run again.")
         try:
             record, settings = migrations.upgrade_run(version, record, read_settings(file))
             parts = [_from_record(kind, record) for kind in (TrainedOn, TestedOn)]
         except KeyError as error:
-            raise UserError(f"{path / _RECORD} lacks {error}. Copy the run again.") from None
+            raise UserError(f"{path / RUN_RECORD} lacks {error}. Copy the run again.") from None
         config = with_settings(Config(), parse_settings(settings, f"{file}: "))
-        if missing := [name for name in recipe(config) if name not in settings]:
+        if missing := [name for name in deciding_settings(config) if name not in settings]:
             raise UserError(f"{file} lacks the setting {missing[0]}. Copy the run again.")
         return RunFolder(path, config, parts[0], parts[1], version)
 
@@ -130,7 +136,7 @@ class RunFolder:
 
     @property
     def detector(self) -> Detector:
-        return Detector.build(self.config, self.spec, len(self.trained_on.classes), self.network)
+        return Detector.build(self.config, self.spec, bool(self.trained_on.classes), self.network)
 
     @property
     def finished(self) -> bool:
@@ -138,7 +144,7 @@ class RunFolder:
 
     @property
     def last_step(self) -> int:
-        lengths = phase_lengths(self.config, self.spec.kind, bool(self.trained_on.classes))
+        lengths = phase_lengths(self.config, self.detector, bool(self.trained_on.classes))
         return sum(lengths) + len(lengths)
 
     def about(self) -> dict[str, Any]:
@@ -169,7 +175,11 @@ class RunFolder:
 
     def held_out(self) -> HeldOutScores | None:
         """None for a run that was finished in format 1."""
-        return read_held_out(file) if (file := self._checked(_HELD_OUT)).exists() else None
+        if not (file := self._checked(_HELD_OUT)).exists():
+            return None
+        with np.load(file) as stored:
+            parts = np.split(stored["scores"], stored["ends"][:-1])
+            return HeldOutScores(parts, float(stored["segments"]))
 
     def training_time(self) -> tuple[float, str]:
         """The seconds of training up to the last checkpoint, and the devices last used."""
@@ -198,11 +208,13 @@ class RunFolder:
             variables = variables | {"backbone": resnet.from_torch(tensors)}
         return jax.device_put(jax.device_get(variables))
 
-    def model(self, variables: Variables | None = None) -> Model:
+    def model(self, variables: Variables | None = None) -> TrainedModel:
         """The finished model. Pass the result of `variables` if it has been read already."""
         threshold, classes = self.threshold(), self.trained_on.classes
         variables = variables or self.variables()
-        return Model(self.config, self.detector, variables, threshold, classes, self.backgrounds())
+        return TrainedModel(
+            self.config, self.detector, variables, threshold, classes, self.backgrounds()
+        )
 
     @property
     def _hashed(self) -> bool:
@@ -228,25 +240,42 @@ class RunFolder:
         if folder.is_dir():
             with Checkpoints.open(folder, self._hashed, read_only=True) as checkpoints:
                 if checkpoints.latest_step is not None:
-                    shapes = self.detector.shapes()
-                    here = Devices.all(jax.local_devices()[:1]).replicated
-                    return checkpoints.restore({"variables": shapes}, here)["variables"]
+                    return self._fitting(checkpoints.restore("variables")["variables"])
         raise UserError(f"{self.path} has no checkpoint. Run `htsnet train` to make one.")
+
+    def _fitting(self, variables: Variables) -> Variables:
+        """Refuses variables of another model. Training may add some, and let a memory grow."""
+
+        def shapes(tree: Variables) -> dict[Any, tuple[int, ...]]:
+            flat = flatten_dict(tree)
+            kept = (path for path in flat if EXCEPTIONS not in path and "pattern" not in path)
+            return {path: flat[path].shape[1 if "memory" in path else 0 :] for path in kept}
+
+        initial = jax.eval_shape(lambda: self.detector.init(jax.random.key(0)))
+        if shapes(variables) != shapes(initial):
+            raise UserError(
+                f"The weights in {self.path} do not fit its config.yaml, which may have been "
+                "edited. Copy the run again."
+            )
+        return variables
 
     # Resuming.
 
     def changes_to(self, config: Config) -> list[str]:
         """How the run's settings differ from those of a command, in words."""
-        old, new = recipe(self.config), recipe(migrations.as_in_format(config, self.format))
-        new |= {name: new[name] or old[name] for name in DEPENDS_ON_DATA}
-        return [f"{k} is {old[k]}, not {new[k]}" for k in new if old.get(k, new[k]) != new[k]]
+        old, new = (deciding_settings(with_connected_cues(each)) for each in (self.config, config))
+        defaults, added = flatten(Config()), migrations.added_since(self.format)
+        # A default yields to the run's value if the data decides it, or if the model has changed.
+        yielding = {*DEPENDS_ON_DATA, *added, *(k for k in new if added and not is_for_users(k))}
+        given = {k: v for k, v in new.items() if v != defaults[k] or k not in yielding}
+        return [f"{k} is {old[k]}, not {v}" for k, v in given.items() if old.get(k, v) != v]
 
     def config_to_resume(self, config: Config) -> Config:
         """The run's settings on the command's machine. Any other difference is refused."""
         if changes := self.changes_to(config):
             raise UserError(
                 f"{self.path} holds a run with other settings: {'; '.join(changes)}. "
-                f"Resume it with --config {self.path / _CONFIG}, or choose another --out."
+                f"Resume it with --config {self.path / RUN_CONFIG}, or choose another --out."
             )
         return replace(self.config, machine=config.machine)
 
@@ -277,9 +306,9 @@ class RunFolder:
             # A later job that names this file must not try to join the same hosts.
             alone = {"cluster": False, "coordinator": None, "processes": 1, "process": 0}
             stored = with_settings(self.config, {f"machine.{k}": v for k, v in alone.items()})
-            write_text(self.path / _CONFIG, dump_config(stored))
+            write_text(self.path / RUN_CONFIG, dump_config(stored))
             record = {"format": self.format} | asdict(self.trained_on) | asdict(self.tested_on)
-            write_json(self.path / _RECORD, record)
+            write_json(self.path / RUN_RECORD, record)
         with atomic_folder(self.path) as folder:
             if split:
                 write_split(folder / _SPLIT, split)
@@ -292,7 +321,9 @@ class RunFolder:
         write_json(self.path / _VALIDATION, metrics)
 
     def store_tested_on(self) -> None:
-        write_json(self.path / _RECORD, read_json(self.path / _RECORD) | asdict(self.tested_on))
+        write_json(
+            self.path / RUN_RECORD, read_json(self.path / RUN_RECORD) | asdict(self.tested_on)
+        )
 
     @contextmanager
     def recorder(
@@ -315,27 +346,17 @@ class RunFolder:
             with closing(Board(logs)) if leader else nullcontext() as board:
                 yield RunRecorder(checkpoints, board, store_time, callback if leader else None)
 
-    def finish(self, trained: "Trained", about: dict[str, Any]) -> None:
+    def finish(self, threshold: Threshold, about: dict[str, Any]) -> None:
         write_json(self.path / _ABOUT, about)
-        if trained.labels:
-            header = "video", "class", "segment", "time_s", "first_label", "cleaned_label"
-            write_csv(self.path / _LABELS, header, trained.labels)
-            missed = [(source.name, source.category) for source in trained.without_event]
-            write_csv(self.without_event_file, ("video", "class"), missed)
-        if trained.threshold.held_out:
-            write_held_out(self.path / _HELD_OUT, trained.threshold.held_out)
+        if threshold.held_out:
+            parts, segments = threshold.held_out
+            ends = np.cumsum([len(part) for part in parts])
+            np.savez(
+                self.path / _HELD_OUT, scores=np.concatenate(parts), ends=ends, segments=segments
+            )
         files = (self.path / name for name in (_BACKGROUNDS, _BACKBONE, _HELD_OUT))
         write_json(self.path / _HASHES, {f.name: hash_files([f]) for f in files if f.exists()})
-        threshold = trained.threshold
         ThresholdFile(self.path / _THRESHOLD).write(threshold.value, **threshold.method)
-
-    @property
-    def record_file(self) -> Path:
-        return self.path / _RECORD
-
-    @property
-    def without_event_file(self) -> Path:
-        return self.path / _WITHOUT_EVENT
 
 
 def _from_record(kind: Any, record: dict[str, Any]) -> Any:

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from htsnet_jax.runs.checkpoints import Checkpoints
 from htsnet_jax.training import hosts
 
@@ -65,8 +63,8 @@ class RunRecorder:
             self._on_save(time.monotonic() - self._began)
             hosts.wait_for_all()
 
-    def restore(self, like: dict[str, Any], sharding: jax.sharding.Sharding) -> dict[str, Any]:
-        return self._checkpoints.restore(like, sharding)
+    def restore(self) -> dict[str, Any]:
+        return self._checkpoints.restore("variables", "training")
 
     def log(self, step: int, scalars: dict[str, float]) -> None:
         if self._board:

@@ -1,9 +1,9 @@
-"""Finds events: the ranges of scores that reach the threshold and last long enough (eq. 11-13)."""
+"""Finds events: ranges of scores that reach a threshold and last long enough (eq. 11-13)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -13,7 +13,13 @@ from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.video.faults import Fault
 from htsnet_jax.video.recorder.times import clock_text
 
-CUES = MOTION, APPEARANCE = ("motion", "appearance")
+MIN_THRESHOLD = 0.5
+"""Training sets none lower, since a score below this is within what it found normal."""
+
+_MAX_ALARM_SHARE = 0.1
+"""A calibrated threshold leaves at most this share of the footage in alarm."""
+_LEVELS = 1000
+"""Thresholds to try. They are spaced more closely near the top, where the answer usually is."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class Event:
     """How far its cue rises above normal, in logits. It has no upper limit."""
     pattern: str = ""
     cue: str = ""
-    """The cue that is stronger for most of it: motion or appearance. Empty without a heat map."""
+    """The cue that is stronger for most of it. Empty without a heat map."""
     box: tuple[int, int, int, int] | None = None
     """Left, top, right and bottom of the anomaly at its strongest, in the input's pixels."""
     box_s: float | None = None
@@ -52,10 +58,10 @@ class Event:
         )
 
 
-Period = TypeVar("Period", bound=Event | Fault)
+Timed = TypeVar("Timed", bound=Event | Fault)
 
 
-def with_clock(item: Period, start: datetime | None) -> Period:
+def with_clock(item: Timed, start: datetime | None) -> Timed:
     """An event or a fault with its clock times, in a video that began at `start`."""
     times = clock_text(start, item.start_s), clock_text(start, item.end_s)
     return replace(item, start_time=times[0], end_time=times[1])
@@ -102,22 +108,19 @@ def find_events(video: FrameScores, threshold: float, min_segments: int) -> list
     return events
 
 
-def join_events(events: Sequence[Event], join_s: float) -> list[Event]:
-    """Joins an appearance event to its neighbours at the same place.
+def join_events(events: Sequence[Event], join_s: Mapping[str, float]) -> list[Event]:
+    """Joins each event of the cues in `join_s` to its neighbours at the same place.
 
     The motion that brought an object belongs to its event, and a passer-by may hide it for a time.
     """
     joined: list[Event] = []
     for event in events:
-        if not (joined and _continues(last := joined[-1], event, join_s)):
-            joined.append(event)
-            continue
-        joined[-1] = merge(last, event, max(last, event, key=_prominence))
+        if joined and _continues(joined[-1], event, join_s):
+            last = joined.pop()
+            main = max(last, event, key=lambda each: (each.cue in join_s, each.strength))
+            event = merge(last, event, main)
+        joined.append(event)
     return joined
-
-
-def _prominence(event: Event) -> tuple[bool, float]:
-    return event.cue == APPEARANCE, event.strength
 
 
 def merge(first: Event, second: Event, main: Event) -> Event:
@@ -135,11 +138,13 @@ def merge(first: Event, second: Event, main: Event) -> Event:
     )
 
 
-def _continues(first: Event, second: Event, join_s: float) -> bool:
-    if not (APPEARANCE in (first.cue, second.cue) and first.box and second.box):
+def _continues(first: Event, second: Event, join_s: Mapping[str, float]) -> bool:
+    limits = [join_s[event.cue] for event in (first, second) if event.cue in join_s]
+    if not (limits and first.box and second.box):
         return False
     starts, ends = np.array([first.box, second.box]).reshape(2, 2, 2).swapaxes(0, 1)
-    return second.start_s - first.end_s <= join_s and bool((starts.max(0) < ends.min(0)).all())
+    overlap = (starts.max(axis=0) < ends.min(axis=0)).all()
+    return bool(overlap) and second.start_s - first.end_s <= max(limits)
 
 
 def kept_segments(
@@ -157,3 +162,31 @@ def best_range(scores: Float[np.ndarray, " n"], min_segments: int) -> slice:
     length = min(min_segments, len(scores))
     start = int(np.lib.stride_tricks.sliding_window_view(scores, length).min(axis=1).argmax())
     return slice(start, start + length)
+
+
+class HeldOutScores(NamedTuple):
+    """The scores of the normal footage that training held out."""
+
+    parts: list[Float[np.ndarray, " _segments"]]
+    segments: float
+    """The length of that footage. Of sampled footage, the parts hold the most varied moments."""
+
+    def threshold(self, allowed: int, min_segments: int) -> float:
+        videos = [FrameScores("", p * np.nan, p, centres=np.arange(len(p))) for p in self.parts]
+        return threshold_for(videos, allowed, min_segments)
+
+
+def threshold_for(videos: Sequence[FrameScores], allowed: int, min_segments: int) -> float:
+    """Lowers the threshold for as long as these videos give at most `allowed` events.
+
+    The search starts at the top, since a threshold below every score gives just one event a video.
+    """
+    scores = np.concatenate([v.scores[v.centres][v.eligible[v.centres]] for v in videos])
+    levels = np.sort(scores)[::-1][: int(len(scores) * _MAX_ALARM_SHARE) + 1]
+    ranks = np.unique(np.geomspace(1, len(levels), _LEVELS).round().astype(int)) - 1
+    threshold = float(np.nextafter(levels[0], 2))
+    for level in levels[ranks].tolist():
+        if sum(len(event_ranges(video, level, min_segments)) for video in videos) > allowed:
+            break
+        threshold = level
+    return threshold

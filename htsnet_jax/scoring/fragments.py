@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from htsnet_jax.config import Config
-from htsnet_jax.scoring.events import CUES, Event, find_events, join_events, merge
+from htsnet_jax.scoring.events import Event, find_events, join_events, merge
 from htsnet_jax.scoring.frames import FrameScores
-from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.patterns import classify
+from htsnet_jax.scoring.stages import take
+from htsnet_jax.scoring.stream import TrainedModel
 
 
 class Fragment(NamedTuple):
@@ -35,7 +36,7 @@ class Fragments:
     gaps: int
 
 
-def find_fragments(model: Model, video: FrameScores) -> Fragments:
+def find_fragments(model: TrainedModel, video: FrameScores) -> Fragments:
     frames = len(video.scores)
     centres = np.arange(frames) if video.centres is None else video.centres
     ranges = np.array([[0, frames]]) if video.unbroken is None else video.unbroken
@@ -50,27 +51,28 @@ def find_fragments(model: Model, video: FrameScores) -> Fragments:
     return Fragments(found, frames, video.end_s, len(centres), total)
 
 
-def _described(event: Event, model: Model, video: FrameScores, inside: np.ndarray) -> Event:
+def _described(event: Event, model: TrainedModel, video: FrameScores, inside: np.ndarray) -> Event:
     """The event with its class, its main cue, and that cue's greatest strength and its box."""
-    if video.evidence is None or video.centres is None:
+    if not video.evidence or video.centres is None:
         return event
-    evidence = video.evidence[inside]
+    evidence = take(video.evidence, inside)
     if model.classes and video.descriptors is not None:
-        event = replace(event, pattern=model.classify(video.descriptors[inside], evidence))
-    leading = evidence.argmax(axis=1)
-    cue = int(np.bincount(leading).argmax())
-    strongest = inside[np.where(leading == cue, evidence[:, cue], -np.inf).argmax()]
-    event = replace(event, strength=float(video.evidence[strongest, cue]))
+        event = replace(event, pattern=classify(model, video.descriptors[inside], evidence))
+    leading = np.argmax(list(evidence.values()), axis=0)
+    main = int(np.bincount(leading).argmax())
+    cue = list(evidence)[main]
+    strongest = inside[np.where(leading == main, evidence[cue], -np.inf).argmax()]
+    event = replace(event, strength=float(video.evidence[cue][strongest]))
     if not model.detector.spec.is_video:
         return event
     event = replace(event, box_s=float(video.times[video.centres[strongest]]))
     if video.boxes is None:
         return event
     left, top, right, bottom = video.boxes[strongest].tolist()
-    return replace(event, cue=CUES[cue], box=(left, top, right, bottom))
+    return replace(event, cue=cue, box=(left, top, right, bottom))
 
 
-def assemble(videos: Sequence[Fragments], config: Config) -> list[Event]:
+def assemble(videos: Sequence[Fragments], model: TrainedModel) -> list[Event]:
     """The events of consecutive videos. One that crosses into the next counts on from its first."""
     whole: list[Fragment] = []
     frames, seconds, gaps, origins = 0, 0.0, 0, {}
@@ -83,9 +85,9 @@ def assemble(videos: Sequence[Fragments], config: Config) -> list[Event]:
                 new = _merged(whole.pop(), new)
             whole.append(new)
         frames, seconds, gaps = frames + video.frames, seconds + video.end_s, gaps + video.gaps
-    least = min(config.alarm.min_segments, sum(video.segments for video in videos))
+    least = min(model.config.alarm.min_segments, sum(video.segments for video in videos))
     pieces = groupby((f for f in whole if f.segments >= least), lambda fragment: fragment.gaps)
-    join_s = config.appearance.join_s
+    join_s = model.detector.join_s
     events = (e for _, own in pieces for e in join_events([f.event for f in own], join_s))
     return [event.shifted(-origins[event.video][0], -origins[event.video][1]) for event in events]
 

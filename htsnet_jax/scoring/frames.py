@@ -23,8 +23,8 @@ class FrameScores:
     """The index of each segment's middle frame. None if every frame is a segment."""
     branches: Float[np.ndarray, "2 frames"] | None = None
     """The logits of the similarity branch and of the temporal branch."""
-    single_cue: Float[np.ndarray, "cues frames"] | None = None
-    """The logits from each cue alone, as in SegmentScores. None if the model has one cue."""
+    without: dict[str, Float[np.ndarray, " frames"]] = field(default_factory=dict)
+    """The logits without each cue, if the AUC table asked for them."""
     pattern: str | None = None
     """The class of the video's most likely anomaly, if the model knows classes."""
     other_camera: str | None = None
@@ -32,7 +32,7 @@ class FrameScores:
     faults: list[Fault] = field(default_factory=list)
     unbroken: Int[np.ndarray, "ranges 2"] | None = None
     """The ranges of frames in which events can lie, between gaps and darkness. None is all."""
-    evidence: Float[np.ndarray, "segments 2"] | None = field(default=None, repr=False)
+    evidence: dict[str, Float[np.ndarray, " segments"]] = field(default_factory=dict, repr=False)
     """How far each cue is above normal. With the next two, it describes an event."""
     boxes: Int[np.ndarray, "segments 4"] | None = field(default=None, repr=False)
     """Left, top, right and bottom of the hottest region, in the input's pixels."""

@@ -9,13 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from htsnet_jax.scoring.cues import Past
 from htsnet_jax.scoring.events import Event, join_events
 from htsnet_jax.scoring.fragments import assemble, find_fragments
 from htsnet_jax.scoring.frames import FrameScores
-from htsnet_jax.scoring.model import Model
-from htsnet_jax.scoring.overlap import take
-from htsnet_jax.scoring.stream import SegmentScores, StreamScorer
+from htsnet_jax.scoring.stream import Past, SegmentScores, StreamScorer, TrainedModel
 from htsnet_jax.scoring.videos import to_frames
 from htsnet_jax.video.faults import Fault
 from htsnet_jax.video.readers import VideoReader
@@ -35,7 +32,9 @@ _LONGEST_S = 3600.0
 class LiveEvents:
     """Iterates once over the notices of one unbroken connection."""
 
-    def __init__(self, model: Model, name: str, reader: VideoReader, past: Past | None) -> None:
+    def __init__(
+        self, model: TrainedModel, name: str, reader: VideoReader, past: Past | None
+    ) -> None:
         self.scorer = StreamScorer(model, past=past, live=True)
         self._model, self._name, self._reader = model, name, reader
         self._final: list[SegmentScores] = []
@@ -69,7 +68,7 @@ class LiveEvents:
 
     def _announce(self, video: FrameScores, since_s: float) -> Iterator[Notice]:
         found = [fragment.event for fragment in find_fragments(self._model, video).found]
-        for event in join_events(found, self._model.config.appearance.join_s):
+        for event in join_events(found, self._model.detector.join_s):
             if event.end_s >= since_s:
                 yield from self._start(event.shifted(self._reader.forgotten, 0))
 
@@ -103,8 +102,8 @@ class LiveEvents:
         found = [f for f in fragments.found if f.event.start_frame + offset > self._ended]
         closed = [f for f in found if f.event.end_s < settled_s - config.footage.gap_s]
         open_s = min((f.event.start_s for f in found[len(closed) :]), default=np.inf)
-        events = assemble([replace(fragments, found=closed)], config)
-        join_s = config.appearance.join_s * bool(self._model.detector.appearance)
+        events = assemble([replace(fragments, found=closed)], self._model)
+        join_s = max(self._model.detector.join_s.values(), default=0.0)
         if events and events[-1].end_s + join_s >= min(settled_s, open_s):
             open_s = events.pop().start_s
         return [event.shifted(offset, 0) for event in events], open_s
@@ -128,4 +127,4 @@ class LiveEvents:
         if self._final:
             segments = SegmentScores.of_valid(self._final)
             kept = segments.times >= self._reader.times[0]
-            self._final = [SegmentScores(**take(vars(segments), kept))] * bool(kept.any())
+            self._final = [segments[kept]] if kept.any() else []

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from queue import Empty, Queue
 
-from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.stream import TrainedModel
 from htsnet_jax.system import usable_cores
 from htsnet_jax.video.readers import FeatureReader, VideoReader
 from htsnet_jax.video.segments import Segment
@@ -21,13 +21,13 @@ class Reading:
 
     reader: VideoReader | FeatureReader
 
-    def __init__(self, model: Model, source: Source) -> None:
+    def __init__(self, model: TrainedModel, source: Source) -> None:
         self._chunks: Queue[list[Segment] | BaseException] = Queue(_CHUNKS_AHEAD)
         self._closed = False
         self._thread = threading.Thread(target=self._read, args=(model, source), daemon=True)
         self._thread.start()
 
-    def _read(self, model: Model, source: Source) -> None:
+    def _read(self, model: TrainedModel, source: Source) -> None:
         try:
             self.reader = model.read(source)
             segments = iter(self.reader)
@@ -52,7 +52,7 @@ class Reading:
         self._thread.join()
 
 
-def readings(model: Model, sources: Sequence[Source]) -> Generator[Reading, None, None]:
+def readings(model: TrainedModel, sources: Sequence[Source]) -> Generator[Reading, None, None]:
     """A Reading of each source, while the next few are read too. Close it when done."""
     ahead = min(_MAX_FILES_AHEAD, usable_cores() // 2)
     started: list[Reading] = []

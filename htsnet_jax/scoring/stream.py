@@ -1,30 +1,64 @@
 """Scores segments as they arrive, from a file or a live stream, in bounded memory."""
 
+import copy
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, fields, replace
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, UInt8
+from jaxtyping import Bool, Float, UInt8
+from scipy import ndimage
 from scipy.special import expit
 
-from htsnet_jax.model.detector import ABSENT, Detector, Variables, scoring_batch_size
-from htsnet_jax.scoring.cues import AppearanceStage, Past, box_around, encode, novelty_stage
-from htsnet_jax.scoring.model import Model
-from htsnet_jax.scoring.overlap import Columns, OverlappedStage, concatenate, take
-from htsnet_jax.scoring.strips import strips_of
+from htsnet_jax.config import CELL, Config
+from htsnet_jax.model.cue import Columns, Variables
+from htsnet_jax.model.detector import Detector
+from htsnet_jax.model.operations import scoring_batch_size
+from htsnet_jax.scoring.stages import StreamedStage, call_compiled, concatenate, strips_of, take
+from htsnet_jax.system import refuse_forked_process
+from htsnet_jax.video.camera import Signatures
+from htsnet_jax.video.readers import FeatureReader, VideoReader, open_reader
 from htsnet_jax.video.segments import Segment
+from htsnet_jax.video.sources import Source
+
+Past = dict[str, Columns]
+"""What each stage that crosses files remembers of the latest segments, by the column it reads."""
 
 _ENCODERS = 2
 """Batches that are encoded at once. One alone leaves cores, or a GPU, idle between its kernels."""
 _encoders = ThreadPoolExecutor(_ENCODERS)
 _LIVE_BATCH = 4
-_MIN_SHIFT = 16
-"""The head moves on by at least this many segments in each call."""
+_HEAD_CHUNK = 1024
+_BOX_LEVEL = 0.5
+"""A box holds the cells around the peak whose probability is at least this share of the peak's."""
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """Everything that scoring needs. It has no paths."""
+
+    config: Config
+    detector: Detector
+    variables: Variables
+    threshold: float = 0.5
+    classes: tuple[str, ...] = ()
+    """The anomaly classes among the training videos."""
+    backgrounds: Signatures | None = None
+    """How the scene looked in training, to recognise footage from another camera."""
+    ablations: bool = False
+    """Whether each video is also scored without each of the cues, for the AUC table."""
+
+    def with_variables(self, variables: Variables) -> "TrainedModel":
+        return replace(self, variables=jax.device_put(variables))
+
+    def with_cues(self, names: Container[str]) -> "TrainedModel":
+        return replace(self, detector=self.detector.with_cues(names))
+
+    def read(self, source: Source) -> VideoReader | FeatureReader:
+        """The source as the segments that this model takes."""
+        return open_reader(source, self.detector.spec, self.config.footage, self.backgrounds)
 
 
 @dataclass(frozen=True)
@@ -35,24 +69,16 @@ class SegmentScores:
     valid: Bool[np.ndarray, " n"]
     branches: Float[np.ndarray, "n 2"]
     """The logits of the similarity branch and of the temporal branch."""
-    encoder: Float[np.ndarray, " n"]
-    """The encoder's logits, which are the motion cue's."""
-    appearance: Float[np.ndarray, " n"]
-    """The appearance cue's logits. They mean nothing if the model lacks that cue."""
-    novelty: Float[np.ndarray, " n"]
-    """What the novelty cue adds to the encoder's logits; 0 if the model lacks that cue."""
-    evidence: Float[np.ndarray, "n 2"]
-    """How far the motion cue and the appearance cue are above normal."""
-    single_cue: Float[np.ndarray, "n cues"]
-    """The final logits from the motion cue alone and the appearance cue alone, or without the
-    novelty cue. There are no columns if the model has only one cue."""
+    cue_logits: dict[str, Float[np.ndarray, " n"]]
+    evidence: dict[str, Float[np.ndarray, " n"]]
+    """How far each independent cue is above normal."""
     boxes: Float[np.ndarray, "n 4"]
     """Top, left, bottom and right of the region at the peak. Zero in training."""
     features: Float[np.ndarray, "n width"]
     peaks: Float[np.ndarray, "n 2"]
     """The heat map's peak: y and x in working pixels."""
     descriptors: Float[np.ndarray, "n d"]
-    """For the pattern classifier. They have no columns if the model has none."""
+    """For the pattern classifier. They have no columns if the model knows no classes."""
     heat_maps: UInt8[np.ndarray, "n rows columns"]
     """Each cell's probability, from 0 to 255. They have no cells unless they were asked for."""
 
@@ -64,108 +90,110 @@ class SegmentScores:
     def scores(self) -> Float[np.ndarray, " n"]:
         return expit(self.logits)
 
+    def __getitem__(self, index: slice | np.ndarray) -> "SegmentScores":
+        return SegmentScores(**take(vars(self), index))
+
+    @staticmethod
+    def joined(parts: Iterable["SegmentScores"]) -> "SegmentScores":
+        return SegmentScores(**concatenate([vars(part) for part in parts]))
+
     @staticmethod
     def of_valid(parts: Iterable["SegmentScores"]) -> "SegmentScores":
-        """The valid segments of all parts, in order."""
-        columns = concatenate([vars(part) for part in parts])
-        return SegmentScores(**take(columns, columns["valid"]))
+        whole = SegmentScores.joined(parts)
+        return whole[whole.valid]
 
 
 class StreamScorer:
     """Call `push` with each segment of a video, then `flush`. Both give the newly final scores.
 
-    A score is final once the head has seen the segments that it looks ahead to.
+    A score is final once every stage has seen the segments that it looks ahead to.
     """
 
     def __init__(
         self,
-        model: Model,
+        model: TrainedModel,
         heat_maps: bool = False,
         past: Past | None = None,
         live: bool = False,
         boxes: bool = True,
     ) -> None:
         """`past` is that of the scorer of the footage just before. `live` keeps the delay short."""
+        refuse_forked_process()
         self._model, self._keeps_heat, self._live = model, heat_maps, live
-        self._finds_boxes = boxes and model.detector.spec.has_heat_map
-        self._batch_size = _LIVE_BATCH if live else scoring_batch_size()
-        self._head = _head_stage(model)
-        self._cue: AppearanceStage | OverlappedStage | None = None
-        if model.detector.appearance:
-            self._cue = AppearanceStage(model, self._batch_size, past, live)
-        if model.detector.novelty:
-            self._cue = novelty_stage(model)
         spec = model.detector.spec
+        self._finds_boxes = boxes and spec.has_heat_map
+        self._batch_size = _LIVE_BATCH if live else scoring_batch_size()
+        self._stages: list[StreamedStage] = []
+        for stage in model.detector.stages:
+            own = (past or {}).get(stage.reads[0], {})
+            self._stages.append(StreamedStage(stage, model.variables, self._batch_size, own, live))
         self._blank = np.zeros(spec.segment_shape, np.uint8 if spec.is_video else np.float32)
         self._stride = model.config.footage.stride if spec.is_video else len(self._blank)
         self._waiting: list[Segment] = []
         self._encoding: deque[Future[Columns]] = deque()
 
+    @property
+    def past(self) -> Past:
+        return {each.stage.reads[0]: each.past for each in self._stages if each.stage.crosses_files}
+
     def push(self, segment: Segment) -> list[SegmentScores]:
         self._waiting.append(segment)
         if len(self._waiting) < self._batch_size:
             return []
-        return self._dispatch(ahead=0 if self._live else _ENCODERS - 1)
+        return self._dispatch(end=False)
+
+    def flush(self) -> list[SegmentScores]:
+        return self._dispatch(end=True)
 
     def peek(self) -> list[SegmentScores]:
         """Provisional scores for the segments that are not final. Empty within a batch."""
         if self._waiting:
             return []
-        chunks = self._head.peek(self._cue.peek() if self._cue else [])
-        alarms = (
-            expit(chunk["branches"].mean(axis=1)) >= self._model.threshold for chunk in chunks
-        )
-        return list(map(self._finish, chunks, alarms))
+        chunks: list[Columns] = []
+        for stage in self._stages:
+            chunks = copy.copy(stage).push(chunks, end=True)
+        return [self._finish(chunk, self._model.threshold) for chunk in chunks]
 
-    @property
-    def past(self) -> Past | None:
-        return self._cue.past if isinstance(self._cue, AppearanceStage) else None
-
-    def flush(self) -> list[SegmentScores]:
-        return self._dispatch(ahead=0) + self._through_stages([], flush=True)
-
-    def _dispatch(self, ahead: int) -> list[SegmentScores]:
-        """Starts encoding the waiting segments, and passes on all but the last `ahead` batches."""
+    def _dispatch(self, end: bool) -> list[SegmentScores]:
+        """Starts encoding the waiting segments, and passes earlier batches through the stages."""
         if self._waiting:
             self._encoding.append(_encoders.submit(self._encode, self._waiting))
-        self._waiting, done = [], []
-        while len(self._encoding) > ahead:
-            done += self._through_stages([self._encoding.popleft().result()])
-        return done
+            self._waiting = []
+        left_running = 0 if end or self._live else _ENCODERS - 1
+        ready = len(self._encoding) - left_running
+        chunks = [self._encoding.popleft().result() for _ in range(ready)]
+        for stage in self._stages:
+            chunks = stage.push(chunks, end)
+        # Every segment gets a box, since another threshold may make it part of an event.
+        return [self._finish(chunk, boxed_from=0) for chunk in chunks]
 
     def _encode(self, segments: list[Segment]) -> Columns:
-        model = self._model
-        strips = strips_of(
-            [s.values for s in segments], self._blank, self._batch_size, self._stride
-        )
-        encoded = [
-            take(jax.device_get(encode(model.detector, model.variables, *strip)), slice(count))
-            for *strip, count in strips
-        ]
-        known = {
-            "times": np.array([s.time_s for s in segments], float),
-            "valid": np.array([s.values is not None for s in segments]),
+        model, values = self._model, [segment.values for segment in segments]
+        encoded = []
+        for frames, starts, count in strips_of(values, self._blank, self._batch_size, self._stride):
+            columns = call_compiled(model.detector.encode_strip, model.variables, frames, starts)
+            encoded.append(take(columns, slice(count)))
+        return concatenate(encoded) | {
+            "times": np.array([segment.time_s for segment in segments], float),
+            "valid": np.array([own is not None for own in values]),
         }
-        return known | concatenate(encoded)
 
-    def _through_stages(self, chunks: list[Columns], flush: bool = False) -> list[SegmentScores]:
-        for stage in filter(None, (self._cue, self._head)):
-            chunks = [done for chunk in chunks for done in stage.push(chunk)]
-            chunks += stage.flush() if flush else []
-        # Every segment gets a box, since another threshold may make it part of an event.
-        return [self._finish(chunk, chunk["valid"]) for chunk in chunks]
-
-    def _finish(self, chunk: Columns, boxed: Bool[np.ndarray, " n"]) -> SegmentScores:
-        chunk.pop("embedded", None)
+    def _finish(self, chunk: Columns, boxed_from: float) -> SegmentScores:
+        """Finds the boxes of the segments with at least this score, and drops unused columns."""
+        chunk["cue_logits"] = {cue.name: chunk[cue.name] for cue in self._model.detector.cues}
         chunk["boxes"] = np.zeros((len(chunk["valid"]), 4), np.float32)
-        for i in np.flatnonzero(boxed & self._finds_boxes):
-            chunk["boxes"][i] = box_around(chunk["heat_maps"][i], chunk["peaks"][i])
+        if self._finds_boxes:
+            scores = expit(chunk["branches"].mean(axis=1))
+            for i in np.flatnonzero(chunk["valid"] & (scores >= boxed_from)):
+                chunk["boxes"][i] = box_around(chunk["heat_maps"][i], chunk["peaks"][i])
         if not self._keeps_heat:
             chunk["heat_maps"] = chunk["heat_maps"][:, :0, :0].copy()
-        return SegmentScores(**chunk)
+        if not self._model.classes:
+            chunk["descriptors"] = chunk["descriptors"][:, :0].copy()
+        return SegmentScores(**{field.name: chunk[field.name] for field in fields(SegmentScores)})
 
 
-def score_segments(model: Model, segments: Iterable[Segment]) -> SegmentScores:
+def score_segments(model: TrainedModel, segments: Iterable[Segment]) -> SegmentScores:
     """The scores of a whole video's valid segments. There must be at least one segment."""
     scorer = StreamScorer(model, boxes=False)
     parts = [part for segment in segments for part in scorer.push(segment)]
@@ -173,45 +201,27 @@ def score_segments(model: Model, segments: Iterable[Segment]) -> SegmentScores:
 
 
 def head_logits(
-    model: Model, logit: Float[np.ndarray, " n"], feature: Float[np.ndarray, "n width"]
+    model: TrainedModel,
+    cue_logits: dict[str, Float[np.ndarray, " n"]],
+    features: Float[np.ndarray, "n width"],
+    valid: Bool[np.ndarray, " n"],
 ) -> Float[np.ndarray, " n"]:
-    """The head's logits for an unbroken sequence of the encoder's outputs."""
-    stage, columns = _head_stage(model), {"features": feature, "valid": np.ones(len(logit), bool)}
-    motion = logit - float(model.detector.graph_head.centre(model.variables["params"]["head"]))
-    evidence = np.stack([motion, np.full_like(motion, ABSENT)], axis=1)
-    chunks = stage.push(columns | {"evidence": evidence, "novelty": np.zeros_like(logit)})
-    return concatenate(chunks + stage.flush())["branches"].mean(axis=1)
+    """The final logits of a whole video, from just these cues."""
+    stage = model.detector.with_cues(cue_logits).head_stage
+    columns = cue_logits | {"features": features, "valid": valid}
+    chunks = (take(columns, slice(i, i + _HEAD_CHUNK)) for i in range(0, len(valid), _HEAD_CHUNK))
+    done = StreamedStage(stage, model.variables, scoring_batch_size(), {}).push(chunks, end=True)
+    return concatenate(done)["branches"].mean(axis=1)
 
 
-def _head_stage(model: Model) -> OverlappedStage:
-    """Adds `branches` and `single_cue` to a stream that has both cues' columns."""
-
-    def head(columns: Columns, count: int) -> Columns:
-        inputs = (columns[name] for name in ("evidence", "novelty", "features", "valid"))
-        return jax.device_get(_head(model.detector, model.variables, *inputs, count))
-
-    windows = model.detector.graph_head.windows
-    # The shift is a multiple of the hop, so the windows fall where they do in the whole video.
-    return OverlappedStage(head, windows.look_ahead, windows.hop * -(-_MIN_SHIFT // windows.hop))
-
-
-@partial(jax.jit, static_argnums=0)
-def _head(
-    detector: Detector,
-    variables: Variables,
-    evidence: Float[Array, "n 2"],
-    novelty: Float[Array, " n"],
-    feature: Float[Array, "n width"],
-    valid: Bool[Array, " n"],
-    count: Array,
-) -> dict[str, Array]:
-    def branches(evidence: Float[Array, "n 2"]) -> Array:
-        return detector.head(variables, detector.join(variables, evidence.T), feature, valid, count)
-
-    inputs = [evidence]
-    if detector.appearance:
-        inputs += [evidence.at[:, other].set(ABSENT) for other in (1, 0)]
-    if detector.novelty:
-        inputs.append(evidence - novelty[:, None])
-    logits = jax.vmap(branches)(jnp.stack(inputs))
-    return {"branches": logits[0], "single_cue": logits[1:].mean(axis=2).T}
+def box_around(
+    heat_map: UInt8[np.ndarray, "rows columns"], peak: Float[np.ndarray, " 2"]
+) -> tuple[int, int, int, int]:
+    """Top, left, bottom and right of the hot region at the peak, in working pixels."""
+    y, x = (peak // CELL).astype(int)
+    around = np.s_[max(0, y - 1) : y + 2, max(0, x - 1) : x + 2]
+    hot = heat_map >= max(1, _BOX_LEVEL * heat_map[around].max())
+    hot[y, x] = True
+    regions, _ = ndimage.label(hot, np.ones((3, 3)))
+    rows, columns = ndimage.find_objects(regions, regions[y, x])[-1]
+    return rows.start * CELL, columns.start * CELL, rows.stop * CELL, columns.stop * CELL

@@ -5,15 +5,17 @@ from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import expit
 
 from htsnet_jax.errors import UserError
-from htsnet_jax.scoring.events import Event, best_range, kept_segments, with_clock
+from htsnet_jax.model.encoder import MOTION
+from htsnet_jax.scoring.events import Event, with_clock
 from htsnet_jax.scoring.fragments import assemble, find_fragments
 from htsnet_jax.scoring.frames import FrameScores
-from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.patterns import classify_video
 from htsnet_jax.scoring.reading import Reading
-from htsnet_jax.scoring.stream import SegmentScores, StreamScorer
+from htsnet_jax.scoring.stream import SegmentScores, StreamScorer, TrainedModel, head_logits
 from htsnet_jax.video.decode import recording_of
 from htsnet_jax.video.readers import FeatureReader, VideoReader
 from htsnet_jax.video.segments import no_valid_segment
@@ -24,7 +26,7 @@ Progress = Callable[[float], None]
 
 
 def score_video(
-    model: Model,
+    model: TrainedModel,
     source: Source,
     heat_maps: bool = False,
     progress: Progress | None = None,
@@ -32,16 +34,14 @@ def score_video(
 ) -> tuple[FrameScores, list[Event]]:
     """A video by itself, with its events."""
     video = score_frames(model, source, StreamScorer(model, heat_maps), progress, reading)
-    events, start = (
-        assemble([find_fragments(model, video)], model.config),
-        recording_of(source).start,
-    )
+    events = assemble([find_fragments(model, video)], model)
+    start = recording_of(source).start
     video = replace(video, faults=[with_clock(fault, start) for fault in video.faults])
     return video, [with_clock(event, start) for event in events]
 
 
 def score_frames(
-    model: Model,
+    model: TrainedModel,
     source: Source,
     scorer: StreamScorer,
     progress: Progress | None = None,
@@ -57,8 +57,9 @@ def score_frames(
     parts += scorer.flush()
     if not any(part.valid.any() for part in parts):
         raise no_valid_segment(source, model.config.footage)
-    segments = SegmentScores.of_valid(parts)
-    if not (np.isfinite(segments.branches).all() and np.isfinite(segments.encoder).all()):
+    whole = SegmentScores.joined(parts)
+    segments = whole[whole.valid]
+    if not all(np.isfinite(x).all() for x in (segments.branches, segments.cue_logits[MOTION])):
         raise UserError(
             f"{source.path} gets scores that are not finite. Either its values are far larger "
             "than those in training, or the run's weights are damaged."
@@ -66,6 +67,8 @@ def score_frames(
     video = to_frames(model, source.name, segments, reading.reader)
     if model.classes:
         video = replace(video, pattern=classify_video(model, segments))
+    if model.ablations:
+        video = replace(video, without=_ablations(model, whole, reading.reader.clock))
     if not segments.heat_maps.size:
         return video
     times = segments.times / (1 if model.detector.spec.is_video else source.fps or np.nan)
@@ -75,7 +78,7 @@ def score_frames(
 
 
 def to_frames(
-    model: Model, name: str, segments: SegmentScores, reader: VideoReader | FeatureReader
+    model: TrainedModel, name: str, segments: SegmentScores, reader: VideoReader | FeatureReader
 ) -> FrameScores:
     """A frame's score comes from the logits of the segments around it, interpolated in time."""
     clock = reader.clock
@@ -88,16 +91,14 @@ def to_frames(
         nearest = np.rint(per_frame(np.arange(len(segments.times)))).astype(int)
         peaks = reader.to_input_pixels(segments.peaks)[nearest]
         boxes = reader.to_input_pixels(segments.boxes.reshape(-1, 2)).reshape(-1, 4)
-    single_cue = np.array([per_frame(cue) for cue in segments.single_cue.T])
     return FrameScores(
         name,
         reader.times,
         expit(per_frame(segments.logits)),
-        expit(per_frame(segments.encoder)),
+        expit(per_frame(segments.cue_logits[MOTION])),
         peaks,
         np.rint(np.interp(segments.times, clock, np.arange(len(clock)))).astype(int),
         np.stack([per_frame(branch) for branch in segments.branches.T]),
-        single_cue=single_cue if single_cue.size else None,
         other_camera=reader.other_camera,
         faults=[replace(fault, video=name) for fault in reader.faults()],
         unbroken=reader.unbroken,
@@ -107,9 +108,14 @@ def to_frames(
     )
 
 
-def classify_video(model: Model, segments: SegmentScores) -> str:
-    """Names a video's anomaly from all its events, or from its best range if it has no event."""
-    min_segments = model.config.alarm.min_segments
-    kept = kept_segments(segments.scores, model.threshold, min_segments)
-    chosen = kept if kept.any() else best_range(segments.scores, min_segments)
-    return model.classify(segments.descriptors[chosen], segments.evidence[chosen])
+def _ablations(
+    model: TrainedModel, segments: SegmentScores, clock: Float[np.ndarray, " frames"]
+) -> dict[str, Float[np.ndarray, " frames"]]:
+    """Each frame's logit without each cue, where the others can do without it."""
+    without, valid = {}, segments.valid
+    for cue in model.detector.cues[::-1]:
+        others = {name: x for name, x in segments.cue_logits.items() if name != cue.name}
+        if others and all(other.adds_to != cue.name for other in model.detector.cues):
+            logits = head_logits(model, others, segments.features, valid)
+            without[cue.name] = np.interp(clock, segments.times[valid], logits[valid])
+    return without

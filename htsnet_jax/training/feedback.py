@@ -6,7 +6,6 @@ of the new footage from those of synthetic anomalies.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,19 +15,22 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from htsnet_jax.config import CELL, Config, with_settings
+from htsnet_jax.config import CELL, with_settings
 from htsnet_jax.console import log, progress_bar
-from htsnet_jax.model.detector import Detector, Variables, scoring_batch_size, with_params
-from htsnet_jax.model.motion.exceptions import EXCEPTION_LAYER, Exceptions
-from htsnet_jax.scoring.model import Model
-from htsnet_jax.scoring.stream import score_segments
+from htsnet_jax.model.appearance.cue import AppearanceCue
+from htsnet_jax.model.cue import Variables, with_params
+from htsnet_jax.model.encoder import MOTION
+from htsnet_jax.model.motion.encoder import EXCEPTIONS, Exceptions, MotionEncoder
+from htsnet_jax.model.operations import scoring_batch_size
+from htsnet_jax.scoring.stages import call_compiled
+from htsnet_jax.scoring.stream import TrainedModel, score_segments
 from htsnet_jax.training.appearance.memory import extended_memory
-from htsnet_jax.training.data.feed import Batch
 from htsnet_jax.training.data.training_set import TrainingSet, with_blobs
 from htsnet_jax.training.data.variety import farthest_points
 from htsnet_jax.training.phase import Setup
 from htsnet_jax.training.sharding import Devices
-from htsnet_jax.training.synthetic.phase import crop_sampler, make_crops
+from htsnet_jax.training.state import Schedule
+from htsnet_jax.training.synthetic.phase import crop_batches
 from htsnet_jax.video.segments import in_batches
 
 _NEAR_ALARM = -1.0
@@ -45,43 +47,41 @@ _NOISE = 0.3
 
 Cells = Float[np.ndarray, "cells d"]
 
-_cells = jax.jit(Detector.cells, static_argnums=0)
 
-
-def add_footage(model: Model, data: TrainingSet) -> tuple[Config, Variables]:
-    """The settings and the variables of a model that takes this footage as normal."""
+def add_footage(model: TrainedModel, data: TrainingSet) -> Variables:
+    """The variables of a model that takes this footage as normal."""
     config, variables = model.config, jax.device_get(model.variables)
-    if cue := model.detector.appearance:
-        variables["memory"] = memory = extended_memory(variables["memory"], data, cue)
-        added = len(memory["stills"]) - config.appearance.memory
-        config = with_settings(config, {"appearance.added": added})
+    for cue in model.detector.cues:
+        if isinstance(cue, AppearanceCue):
+            variables = cue.with_memory(
+                variables, **extended_memory(cue.memory(variables), data, cue)
+            )
     rng = np.random.default_rng(config.seed)
     if not (found := list(_hot_cells(model, data, rng))):
         log.info("The motion in this footage is normal to the run already.")
-        return config, variables
+        return variables
     new = _draw(np.concatenate(found), _DRAWN_CELLS, rng)
-    earlier = variables.get("exceptions", new)
+    earlier = variables.get(EXCEPTIONS, new)
     # The earlier exceptions weigh as much as the new ones.
     normal = np.concatenate([new, _draw(earlier, _DRAWN_CELLS, rng)])
     anomalous = _draw(_synthetic_cells(model, data), 2 * _DRAWN_CELLS, rng)
     layer = jax.device_get(_fit(jax.random.key(config.seed), normal, anomalous))
-    encoder = variables["params"]["encoder"] | {EXCEPTION_LAYER: layer}
+    encoder = variables["params"]["encoder"] | {EXCEPTIONS: layer}
     pool = np.concatenate([earlier[:_KEPT_CELLS], new[: 2 * _KEPT_CELLS]])
-    kept = {"exceptions": pool[farthest_points(pool, _KEPT_CELLS)]}
-    config = with_settings(config, {"encoder.exceptions": _KEPT_CELLS})
-    return config, with_params(variables, encoder=encoder) | kept
+    kept = pool[farthest_points(pool, _KEPT_CELLS)]
+    return with_params(variables, encoder=encoder) | {EXCEPTIONS: kept}
 
 
 def _draw(cells: Cells, count: int, rng: np.random.Generator) -> Float[np.ndarray, "count d"]:
     return cells[rng.choice(len(cells), count, replace=len(cells) < count)]
 
 
-def _hot_cells(model: Model, data: TrainingSet, rng: np.random.Generator) -> Iterator[Cells]:
+def _hot_cells(model: TrainedModel, data: TrainingSet, rng: np.random.Generator) -> Iterator[Cells]:
     """The hot cells of the segments that are near an alarm, each seen at several small shifts."""
-    motion, starts = replace(model, detector=replace(model.detector, appearance=None)), []
+    motion, starts = model.with_cues([MOTION]), []
     with progress_bar("Finding the alarms", data.normal_seconds) as update:
         for video, start, stop, _ in data.normal_parts(held_out=False):
-            evidence = score_segments(motion, video.segments(start, stop)).evidence[:, 0]
+            evidence = score_segments(motion, video.segments(start, stop)).evidence[MOTION]
             own = video.segment_starts(start, stop)[evidence > _NEAR_ALARM]
             starts += [(video, first, stop - video.span) for first in own.tolist()]
             update(advance=(stop - start) * data.sample_period_s)
@@ -95,35 +95,29 @@ def _hot_cells(model: Model, data: TrainingSet, rng: np.random.Generator) -> Ite
 
     numbers = rng.permutation(_VIEWS_OF_A_SEGMENT * len(starts))[:_MAX_VIEWS]
     for batch in in_batches(map(view, numbers), scoring_batch_size()):
-        heat, cells = jax.device_get(_cells(model.detector, model.variables, batch, None))
+        heat, cells = call_compiled(_encoder_of(model).cells, model.variables, batch, None)
         if (heat > _HOT).any():
             yield cells[heat > _HOT]
 
 
-def _synthetic_cells(model: Model, data: TrainingSet) -> Cells:
+def _synthetic_cells(model: TrainedModel, data: TrainingSet) -> Cells:
     """The hot cells of synthetic anomalies that are made from the footage. They must stay hot."""
     config = with_settings(model.config, {"training.crowded": 0.0, "training.one_way": None})
     setup = Setup(config, with_blobs(data, config), Devices.all(jax.local_devices()[:1]))
-    sampler, found = crop_sampler(setup), []
-    choose = jax.jit(jax.vmap(sampler.choose, (0, 0, None)))
-
-    @jax.jit
-    def anomalies(variables: Variables, key: Array, patches: Batch) -> tuple[Array, Array]:
-        crops, positions = make_crops(setup, key, jax.tree.map(lambda x: x[0], patches))
-        heat, cells = model.detector.cells(variables, crops.pixels, positions)
-        return crops.positive & (heat > _HOT), cells
-
-    index = jax.device_put(sampler.index)
+    schedule, found = Schedule(config.seed, 0, _SYNTHETIC_BATCHES, 0.0), []
     with progress_bar("Making anomalies", _SYNTHETIC_BATCHES) as update:
-        for step, key in enumerate(
-            jax.random.split(jax.random.key(config.seed), _SYNTHETIC_BATCHES)
-        ):
-            plan = jax.device_get(choose(key[None], np.array([step], np.int32), index))
-            patches = Batch(plan, sampler.read(plan, data.buffer))
-            hot, cells = jax.device_get(anomalies(model.variables, key, patches))
-            found.append(cells[hot])
+        for crops, positions in setup.feed(crop_batches(setup), schedule, 0):
+            heat, cells = call_compiled(
+                _encoder_of(model).cells, model.variables, crops.pixels, positions
+            )
+            found.append(cells[np.asarray(crops.positive) & (heat > _HOT)])
             update(advance=1)
     return np.concatenate(found)
+
+
+def _encoder_of(model: TrainedModel) -> MotionEncoder:
+    assert isinstance(model.detector.encoder, MotionEncoder)
+    return model.detector.encoder
 
 
 @jax.jit

@@ -1,104 +1,122 @@
-"""Trains a model: takes it through its phases, from the start or from a checkpoint."""
+"""Trains a model: plans its phases, and goes through them from the start or from a checkpoint.
+
+synthetic    the encoder and the head learn from synthetic anomalies
+appearance   the appearance cue learns to tell synthetic objects from the usual changes
+classifier   the encoder learns from the video labels, and later from the cleaned ones  } each
+cleaner      the head learns from the classifier's confident labels, and cleans them    } round
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
 
 from htsnet_jax.console import log
-from htsnet_jax.model.detector import Detector, Variables
-from htsnet_jax.training.appearance.phase import AppearancePhase
-from htsnet_jax.training.calibration import Threshold, find_threshold
+from htsnet_jax.model.appearance.cue import AppearanceCue
+from htsnet_jax.model.cue import Variables
+from htsnet_jax.model.detector import Detector
+from htsnet_jax.model.features import NoveltyCue
+from htsnet_jax.scoring.stream import TrainedModel
+from htsnet_jax.training.appearance.phase import appearance_training
 from htsnet_jax.training.data.feed import fits_in_memory
 from htsnet_jax.training.loop import Recorder, run_steps
-from htsnet_jax.training.phase import Setup
-from htsnet_jax.training.plan import plan_phases
-from htsnet_jax.training.schedule import Schedule
-from htsnet_jax.training.state import State
-from htsnet_jax.training.weak.novelty import fit_novelty
-from htsnet_jax.training.weak.patterns import videos_without_event
-from htsnet_jax.training.weak.pseudo_labels import LabelRow, label_rows
-from htsnet_jax.video.sources import Source
+from htsnet_jax.training.phase import CuePhase, CueTraining, Phase, Setup, phase_lengths
+from htsnet_jax.training.state import Schedule, State
+from htsnet_jax.training.synthetic import phase as synthetic
+from htsnet_jax.training.synthetic.phase import SyntheticPhase
+from htsnet_jax.training.weak import classifier, cleaner
+from htsnet_jax.training.weak.classifier import ClassifierPhase
+from htsnet_jax.training.weak.cleaner import CleanerPhase
+from htsnet_jax.training.weak.novelty import novelty_training
+from htsnet_jax.training.weak.pseudo_labels import PseudoLabeller
 
-Measure = Callable[[Variables, bool], dict[str, float]]
-"""Gives the values to log for the validation videos. It is told if the appearance cue is ready."""
+CUE_TRAINING: dict[str, Callable[[Any, Setup], CueTraining]] = {
+    AppearanceCue.name: appearance_training,
+    NoveltyCue.name: novelty_training,
+}
+"""For each cue beside the encoder, a function of that cue and the run that says how to train it."""
+
+Measure = Callable[[TrainedModel], dict[str, float]]
 
 _init = jax.jit(Detector.init, static_argnums=0)
 
 
-@dataclass(frozen=True)
-class Trained:
-    variables: Variables
-    threshold: Threshold
-    labels: list[LabelRow]
-    """In weak training, the labels of the anomalous training videos' segments."""
-    without_event: list[Source]
-    """The anomalous training videos in which the model finds no event."""
+class Plan:
+    """A run's phases, and the state that they start from."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self._cues = {cue: CUE_TRAINING[cue.name](cue, setup) for cue in setup.detector.cues[1:]}
+        self.phases: list[Phase] = []
+        if setup.data.blobs:
+            self._add(SyntheticPhase, "synthetic", synthetic.train_step)
+        for cue, own in self._cues.items():
+            if cue.steps:
+                self._add(CuePhase, cue.name, own.train_step, own.batches, rate=own.learning_rate)
+        rounds, labeller = setup.config.weak.rounds, PseudoLabeller(setup)
+        for number in range(rounds if setup.data.segments else 0):
+            first, last = number == 0, number == rounds - 1
+            self._add(ClassifierPhase, "classifier", classifier.train_step, labeller, first, last)
+            self._add(CleanerPhase, "cleaner", cleaner.train_step, labeller, last)
+
+    def _add(self, kind: Any, name: str, step: Any, *more: Any, rate: float | None = None) -> None:
+        setup, config = self.setup, self.setup.config
+        lengths = phase_lengths(config, setup.detector, bool(setup.data.segments))
+        # A phase's finishing step has a number too.
+        start = sum(phase.schedule.steps + 1 for phase in self.phases)
+        usual = config.weak.learning_rate if self.phases else config.training.learning_rate
+        schedule = Schedule(config.seed, start, lengths[len(self.phases)], rate or usual)
+        self.phases.append(kind(name, step, setup, schedule, *more))
+
+    def initial_state(self) -> State:
+        variables = jax.device_get(
+            _init(self.setup.detector, jax.random.key(self.setup.config.seed))
+        )
+        for cue, training in self._cues.items():
+            variables = cue.with_memory(variables, **training.memory())
+        return self.setup.devices.replicate_state(self._state_around(variables))
+
+    def restored_state(self, items: dict[str, Any]) -> State:
+        state = self._state_around(items["variables"]).with_items(items)
+        return self.setup.devices.replicate_state(state)
+
+    def _state_around(self, variables: Variables) -> State:
+        setup, schedule = self.setup, self.phases[0].schedule
+        shapes = jax.eval_shape(schedule.optimiser(setup.config).init, variables["params"])
+        moments, labels = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes), {}
+        if segments := setup.data.segments:
+            names = "first", "cleaned", "mean"
+            labels = {name: np.zeros(segments.size, np.float32) for name in names}
+        return State(
+            setup.detector, setup.config, schedule, variables, moments, np.int32(0), labels, {}
+        )
 
 
-def initial_state(setup: Setup, schedule: Schedule) -> State:
-    """The state before the first step, on the host."""
-    variables = _init(setup.detector, jax.random.key(schedule.seed))
-    variables = jax.device_get(variables)
-    if setup.detector.appearance:
-        variables["memory"] |= setup.stills.memory
-    if cue := setup.detector.novelty:
-        variables["memory"] = fit_novelty(cue, setup.data, setup.config)
-    return _state_around(variables, setup, schedule)
-
-
-def _state_around(variables: Variables, setup: Setup, schedule: Schedule) -> State:
-    moments = jax.eval_shape(schedule.optimiser(setup.config).init, variables["params"])
-    moments, labels = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), moments), {}
-    if segments := setup.data.segments:
-        labels = {
-            name: np.zeros(segments.size, np.float32) for name in ("first", "cleaned", "mean")
-        }
-    one_class = variables if segments and setup.data.blobs else {}
-    return State(variables, moments, np.zeros((), np.int32), labels, one_class)
-
-
-def fit(setup: Setup, recorder: Recorder, measure: Measure | None = None) -> State:
-    """Runs the remaining steps of all phases, on every host. The final state is on the host."""
-    devices, phases = setup.devices, plan_phases(setup)
-    ready = max((p.schedule.stop for p in phases if isinstance(p, AppearancePhase)), default=0)
+def fit(plan: Plan, recorder: Recorder, measure: Measure | None = None) -> State:
+    """Runs the remaining steps of all phases, on every host."""
+    setup, phases = plan.setup, plan.phases
 
     def validate(step: int, variables: Variables) -> None:
+        """Leaves out the cues whose phases are not over, since they are not calibrated yet."""
         if measure:
-            recorder.log(step, measure(variables, step > ready))
+            unready = [phase.name for phase in phases if step <= phase.schedule.stop]
+            cues = [cue.name for cue in setup.detector.cues if cue.name not in unready]
+            recorder.log(step, measure(setup.model(variables).with_cues(cues)))
 
     if not fits_in_memory(setup.data.buffer, setup.config.machine):
         log.info("The footage is too large for the memory, so it is streamed from disk.")
     if recorder.latest_step is None:
-        state = devices.replicate_state(initial_state(setup, phases[0].schedule))
+        state = plan.initial_state()
     else:
-        shapes = _init.eval_shape(setup.detector, jax.random.key(0))
-        like = _state_around(shapes, setup, phases[0].schedule).items()
-        state = State.from_items(recorder.restore(like, devices.replicated))
+        state = plan.restored_state(recorder.restore())
         log.info(f"Resuming at step {int(state.step)} of {phases[-1].schedule.stop}.")
     for phase in phases:
         stop = phase.schedule.stop
         if int(state.step) < stop:
             state = run_steps(phase, state, recorder, validate)
         if int(state.step) == stop:
-            state = phase.finish(jax.device_get(state))
+            state = phase.finish(state)
             validate(stop + 1, state.variables)
-            fresh = jax.tree.map(np.zeros_like, state.optimiser)
-            state = devices.replicate_state(state._replace(optimiser=fresh, step=state.step + 1))
             recorder.save(stop + 1, state.items())
-    return jax.device_get(state)
-
-
-def conclude(setup: Setup, state: State) -> Trained:
-    """Sets the threshold, and gathers what weak training found. One host is enough for this."""
-    model = setup.model(state.variables)
-    threshold = find_threshold(model, setup.data)
-    if threshold.caution:
-        log.warning(threshold.caution)
-    return Trained(
-        state.variables,
-        threshold,
-        label_rows(setup.data, state.labels),
-        videos_without_event(model, setup.data, threshold.value),
-    )
+    return state

@@ -1,5 +1,6 @@
 """Runs one job on several hosts, through jax.distributed. It works with a single host too."""
 
+import ipaddress
 import signal
 import socket
 import threading
@@ -16,7 +17,7 @@ from jax.experimental import multihost_utils
 from jaxtyping import UInt8
 
 from htsnet_jax.config import Machine
-from htsnet_jax.console import log
+from htsnet_jax.console import counted, log
 from htsnet_jax.errors import LostHostError, UserError
 from htsnet_jax.files import hash_json
 from htsnet_jax.system import usable_cores
@@ -36,7 +37,7 @@ class _SharedError(UserError):
 @contextmanager
 def together(machine: Machine) -> Iterator[None]:
     """Connects the hosts, before JAX computes anything. An error on one ends all of them."""
-    if machine.cluster or machine.coordinator:
+    if machine.several_hosts:
         _join(machine)
     try:
         yield
@@ -53,8 +54,7 @@ def _join(machine: Machine) -> None:
     if machine.cluster:
         jax.distributed.initialize(initialization_timeout=_JOIN_S)
     else:
-        if machine.process == 0:
-            _require_free(str(machine.coordinator))
+        own = _address_to_bind(str(machine.coordinator)) if machine.process == 0 else None
         log.info(f"Process {machine.process} of {machine.processes} waits for the others.")
         jax.distributed.initialize(
             machine.coordinator,
@@ -62,8 +62,7 @@ def _join(machine: Machine) -> None:
             machine.process,
             cluster_detection_method="deactivate",
             initialization_timeout=_JOIN_S,
-            # JAX would otherwise listen on every interface.
-            coordinator_bind_address=machine.coordinator,
+            coordinator_bind_address=own,
         )
     # JAX has taken SIGTERM for its preemption service, which would swallow it. Some versions
     # of Orbax need that service, so it cannot be turned off.
@@ -73,21 +72,32 @@ def _join(machine: Machine) -> None:
     wait_for_all()
 
 
-def _require_free(coordinator: str) -> None:
-    """JAX would crash if it could not listen there."""
+def _address_to_bind(coordinator: str) -> str:
+    """Where process 0 listens. It tries that first, since JAX would crash if it could not.
+
+    That is the coordinator's address alone. But Debian maps a machine's own name to a loopback
+    address, which no other host can reach, so under such a name it listens on every interface.
+    """
     try:
-        address = urlsplit(f"//{coordinator}")
-        family, *_, where = socket.getaddrinfo(address.hostname, address.port)[0]
-        socket.create_server(where, family=family).close()
+        given = urlsplit(f"//{coordinator}")
+        family, *_, found = socket.getaddrinfo(given.hostname, given.port)[0]
+        address, port = str(found[0]), given.port
+        if ipaddress.ip_address(address).is_loopback and given.hostname not in (
+            address,
+            "localhost",
+        ):
+            address = "::" if family == socket.AF_INET6 else "0.0.0.0"
+        socket.create_server((address, port), family=family).close()
     except (OSError, ValueError) as error:
         raise UserError(
             f"Process 0 cannot listen on {coordinator} ({error}). Give --machine.coordinator its "
             "machine's address and a free port."
         ) from None
+    return f"[{address}]:{port}" if family == socket.AF_INET6 else f"{address}:{port}"
 
 
 def _joined(machine: Machine) -> bool:
-    return bool(machine.cluster or machine.coordinator) and jax.distributed.is_initialized()
+    return machine.several_hosts and jax.distributed.is_initialized()
 
 
 def leave(machine: Machine) -> None:
@@ -110,7 +120,7 @@ def describe() -> str:
     if jax.default_backend() != "cpu":
         return f"{jax.device_count()} x {jax.devices()[0].device_kind}".removeprefix("1 x ")
     cores = jax.process_count() * usable_cores()
-    return f"{cores} CPU core{'s' * (cores > 1)}"
+    return counted(cores, "CPU core")
 
 
 def own_share(items: Sequence[T]) -> Sequence[T]:
@@ -123,21 +133,25 @@ def wait_for_all() -> None:
 
 def require_same(what: str, value: object) -> None:
     """`what` names the value in the message."""
-    digest = bytes.fromhex(hash_json(value))[:_VALUES]
-    if not alone() and len(odd := np.flatnonzero(np.diff(_gather(digest), axis=0).any(axis=1))):
+    if alone():
+        return
+    digests = _gather(bytes.fromhex(hash_json(value))[:_VALUES])
+    if len(odd := np.flatnonzero((digests != digests[0]).any(axis=1))):
         raise _SharedError(
-            f"Processes 0 and {odd[0] + 1} differ in {what}. Run the same command on each host, "
+            f"Processes 0 and {odd[0]} differ in {what}. Run the same command on each host, "
             "on the same files."
         )
 
 
 def require_shared(file: Path) -> None:
     """Refuses a job in which this host does not see a file that the leader has written."""
+    wait_for_all()
     deadline = time.monotonic() + _VISIBLE_S
     while not file.exists():
         if time.monotonic() > deadline:
             raise UserError(f"{file.parent} is not shared. Put --out on a disk that all hosts see.")
         time.sleep(1)
+    wait_for_all()
 
 
 def agree(*values: int) -> list[int]:

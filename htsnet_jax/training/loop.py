@@ -1,5 +1,6 @@
 """Runs a phase's steps. Between log lines it reports progress, saves, and handles signals."""
 
+import signal
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -9,7 +10,7 @@ import numpy as np
 
 from htsnet_jax.console import log, progress_bar
 from htsnet_jax.errors import UserError
-from htsnet_jax.model.detector import Variables
+from htsnet_jax.model.cue import Variables
 from htsnet_jax.system import handling_signals
 from htsnet_jax.training import hosts
 from htsnet_jax.training.phase import Phase
@@ -24,7 +25,7 @@ class Recorder(Protocol):
 
     def save(self, step: int, items: dict[str, Any]) -> None: ...
 
-    def restore(self, like: dict[str, Any], sharding: jax.sharding.Sharding) -> dict[str, Any]: ...
+    def restore(self) -> dict[str, Any]: ...
 
     def log(self, step: int, scalars: dict[str, float]) -> None: ...
 
@@ -32,14 +33,15 @@ class Recorder(Protocol):
 def run_steps(
     phase: Phase, state: State, recorder: Recorder, validate: Callable[[int, Variables], None]
 ) -> State:
-    """Advances to the phase's end and saves. On SIGINT or SIGTERM it saves and exits."""
+    """Advances to the phase's end and saves. On SIGINT or SIGTERM it saves and stops."""
     machine, schedule = phase.setup.config.machine, phase.schedule
     done, stop, received = int(state.step), schedule.stop, 0
     signals: list[int] = []
+    state, feed = phase.begin(state)
+    advance = feed.driver(phase.train_step)
     with (
-        phase.start(state) as advance,
         handling_signals(lambda number, _: signals.append(number)),
-        progress_bar(f"Training ({phase.title})", schedule.steps, done - schedule.start) as update,
+        progress_bar(f"Training ({phase.name})", schedule.steps, done - schedule.start) as update,
     ):
         saved = time.monotonic()
         while done < stop and not received:
@@ -64,9 +66,8 @@ def run_steps(
                 validate(done, variables)
             note = f"loss {sum(means.values()):.3f}, {rate:.1f} steps/s"
             update(completed=done - schedule.start, note=note)
-            received, due = hosts.agree(
-                max(signals, default=0), now - saved >= machine.save_every_s
-            )
+            overdue = now - saved >= machine.save_every_s
+            received, due = hosts.agree(max(signals, default=0), overdue)
             if due:
                 recorder.save(done, state.items())
                 saved = time.monotonic()
@@ -74,7 +75,7 @@ def run_steps(
         (received,) = hosts.agree(max(signals, default=0))
     if received:
         log.info(f"Stopped and saved at step {done}. The same command resumes.")
-        raise SystemExit(128 + received)
+        raise KeyboardInterrupt if received == signal.SIGINT else SystemExit(128 + received)
     return state
 
 

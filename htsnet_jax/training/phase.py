@@ -1,25 +1,40 @@
-"""The base of the training phases. A run goes through a list of phases, in order."""
+"""The base of the training phases, what they share, and how long each is."""
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import ClassVar
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import numpy as np
 
-from htsnet_jax.config import Config
-from htsnet_jax.model.crops import VIEWS
-from htsnet_jax.model.detector import Detector, Variables
-from htsnet_jax.scoring.model import Model
-from htsnet_jax.training.appearance.memory import NormalStills, choose_stills
-from htsnet_jax.training.data.feed import Advance
+from htsnet_jax.config import Config, flatten, with_settings
+from htsnet_jax.errors import UserError
+from htsnet_jax.model.cue import Variables
+from htsnet_jax.model.detector import Detector
+from htsnet_jax.model.encoder import MOTION, VIEWS
+from htsnet_jax.scoring.stream import TrainedModel
+from htsnet_jax.training.calibration import calibrate_cue
+from htsnet_jax.training.data.feed import Batches, Feed, TrainStep
 from htsnet_jax.training.data.training_set import TrainingSet
-from htsnet_jax.training.schedule import Schedule
 from htsnet_jax.training.sharding import Devices
-from htsnet_jax.training.state import State
+from htsnet_jax.training.state import Schedule, State
+from htsnet_jax.video.input_spec import InputKind
+
+_MIN_STEPS, _MAX_STEPS = 1000, 4000
+_STEPS_PER_10_S = 50
+
+_DEFAULTS = {
+    # For the CNN, and for features.
+    "steps": (_MAX_STEPS, 200),
+    "training.learning_rate": (4e-3, 5e-4),
+    "weak.classifier_steps": (300, 100),
+    "weak.learning_rate": (1e-3, 3e-4),
+    "weak.bag": ((2, 6), (32, 32)),
+}
+DEPENDS_ON_DATA = tuple(_DEFAULTS)
+"""The settings for which null means a value that suits the data. A run stores that value."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +50,8 @@ class Setup:
     @property
     def detector(self) -> Detector:
         """The detector for the cached videos, which hold a backbone's features if there is one."""
-        spec, classes = self.data.spec.after_backbone, len(self.data.classes)
-        return Detector.build(self.config, spec, classes, self.network)
-
-    @cached_property
-    def stills(self) -> NormalStills:
-        assert self.detector.appearance
-        return choose_stills(self.data, self.detector.appearance, self.config.seed)
+        spec, weak = self.data.spec.after_backbone, bool(self.data.classes)
+        return Detector.build(self.config, spec, weak, self.network)
 
     @property
     def crop_count(self) -> int:
@@ -49,14 +59,20 @@ class Setup:
         one_way = self.data.blobs and np.any(self.data.blobs.one_way)
         return VIEWS if one_way else self.detector.encoder.crop_count
 
-    def motion_model(self, variables: Variables) -> Model:
-        """A model without the appearance cue, for work on the encoder alone."""
-        return replace(self.model(variables), detector=replace(self.detector, appearance=None))
+    def feed(self, batches: Batches, schedule: Schedule, first_step: int) -> Feed:
+        return Feed(
+            batches, schedule, first_step, self.data.buffer, self.devices, self.config.machine
+        )
 
-    def model(self, variables: Variables) -> Model:
+    def model(self, variables: Variables) -> TrainedModel:
         """A model on this host's first device, to score cached videos between steps."""
         local = jax.device_put(jax.device_get(variables))
-        return Model(self.config, self.detector, local, classes=self.data.classes)
+        return TrainedModel(self.config, self.detector, local, classes=self.data.classes)
+
+    def encoder_model(self, variables: Variables) -> TrainedModel:
+        """The same with only the encoder, and any cue that adds to its logit."""
+        cues = [cue.name for cue in self.detector.cues if MOTION in (cue.name, cue.adds_to)]
+        return self.model(variables).with_cues(cues)
 
 
 @dataclass(frozen=True)
@@ -66,16 +82,80 @@ class Phase(ABC):
     A phase must compute all it needs from the state, so that a run can resume anywhere in it.
     """
 
-    title: ClassVar[str]
-    """For progress messages."""
-
+    name: str
+    train_step: TrainStep
     setup: Setup
     schedule: Schedule
 
-    @abstractmethod
-    def start(self, state: State) -> AbstractContextManager[Advance]:
-        """Gives the function that takes the phase's steps, each with its batch."""
+    def begin(self, state: State) -> tuple[State, Feed]:
+        """Gives the state under this phase's schedule, and the batches that are left of it."""
+        if not self.schedule.start <= int(state.step) <= self.schedule.stop:
+            raise UserError(
+                f"The {self.name} phase cannot begin at step {state.step}. "
+                "Begin and finish each phase in order."
+            )
+        schedule, batches = self.prepare(state)
+        feed = self.setup.feed(batches, schedule, int(state.step))
+        return state.replace(schedule=self.setup.devices.replicate(schedule)), feed
+
+    def finish(self, state: State) -> State:
+        """Does what needs a pass over whole videos, and gives the state for the next phase."""
+        state = self.complete(jax.device_get(state))
+        fresh = jax.tree.map(np.zeros_like, state.optimiser)
+        state = state.replace(optimiser=fresh, step=np.int32(self.schedule.stop + 1))
+        return self.setup.devices.replicate_state(state)
 
     @abstractmethod
-    def finish(self, state: State) -> State:
-        """Completes the phase. The state is on the host."""
+    def prepare(self, state: State) -> tuple[Schedule, Batches]:
+        """The phase's schedule, and how to make its batches."""
+
+    @abstractmethod
+    def complete(self, state: State) -> State:
+        """The phase's own part of `finish`. The state is on the host."""
+
+
+@dataclass(frozen=True)
+class CuePhase(Phase):
+    """Trains one cue by itself, and then calibrates it."""
+
+    make_batches: Callable[[State], Batches]
+
+    def prepare(self, state: State) -> tuple[Schedule, Batches]:
+        return self.schedule, self.make_batches(state)
+
+    def complete(self, state: State) -> State:
+        calibrated = calibrate_cue(self.setup.model(state.variables), self.setup.data, self.name)
+        return state.replace(variables=calibrated)
+
+
+class CueTraining(NamedTuple):
+    """How a cue beside the encoder is trained. It may have a memory to fill, steps, or both."""
+
+    memory: Callable[[], dict[str, Any]] = dict
+    """Gives entries of the cue's memory, before the run's first step."""
+    train_step: TrainStep | None = None
+    batches: Callable[[State], Batches] | None = None
+    learning_rate: float | None = None
+
+
+def resolve_defaults(config: Config, data: TrainingSet) -> Config:
+    """Fills in the settings that depend on the data.
+
+    Short footage, and features, get fewer steps to avoid overfitting.
+    """
+    frames, given = data.spec.kind is InputKind.FRAMES, flatten(config)
+    defaults = {name: cnn if frames else other for name, (cnn, other) in _DEFAULTS.items()}
+    if frames:
+        steps = _MIN_STEPS + _STEPS_PER_10_S * round(data.normal_seconds / 10)
+        defaults["steps"] = min(_MAX_STEPS, steps)
+    return with_settings(config, {name: given[name] or defaults[name] for name in defaults})
+
+
+def phase_lengths(config: Config, detector: Detector, weak: bool) -> list[int]:
+    """The steps of each phase. The first has `steps`, whichever it is."""
+    assert config.steps and config.weak.classifier_steps, "call resolve_defaults first"
+    lengths = [config.steps] if detector.spec.kind.uses_synthesis(config) else []
+    lengths += [cue.steps for cue in detector.cues if cue.steps]
+    if weak:
+        lengths += [config.weak.classifier_steps, config.weak.cleaner_steps] * config.weak.rounds
+    return [config.steps, *lengths[1:]]

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from htsnet_jax.system import refuse_forked_process
+
 
 @dataclass(frozen=True)
 class Devices:
@@ -17,6 +19,7 @@ class Devices:
     @staticmethod
     def all(devices: Sequence[Any] | None = None) -> "Devices":
         """By default those of every host."""
+        refuse_forked_process()
         # jraph's gathers and segment sums need the compiler to choose their shardings.
         return Devices(Mesh(np.array(devices or jax.devices()), ("batch",), (AxisType.Auto,)))
 
@@ -48,11 +51,14 @@ class Devices:
     def jit(self, step: Callable[..., Any], several: bool = False) -> Callable[..., Any]:
         """Compiles `step(state, *data)`, and donates the state's buffers.
 
-        With `several`, the result takes a count after the state and runs that many steps in one
-        dispatch. The count is traced, so a short last dispatch compiles nothing new.
+        The result takes a count after the state. With `several` it runs that many steps in one
+        dispatch, and otherwise one. The count is traced, so a short last dispatch compiles nothing.
         """
 
         def repeat(state: Any, count: jax.Array, *data: Any) -> Any:
+            if not several:
+                return step(state, *data)
+
             def body(_: jax.Array, carry: Any) -> Any:
                 state, losses = step(carry[0], *data)
                 return state, jax.tree.map(lambda total, new: total + new / count, carry[1], losses)
@@ -60,7 +66,7 @@ class Devices:
             zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state, *data)[1])
             return jax.lax.fori_loop(0, count, body, (state, zeros))
 
-        return jax.jit(repeat if several else step, donate_argnums=0, out_shardings=self.replicated)
+        return jax.jit(repeat, donate_argnums=0, out_shardings=self.replicated)
 
     def split(self, tree: Any) -> Any:
         """Inside a jitted function, splits the leading axis."""

@@ -1,6 +1,5 @@
 """Reads feature files, which hold a row for each segment of a video."""
 
-import warnings
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -58,12 +57,12 @@ def _shape_of(path: Path) -> tuple[int, ...]:
 
 def _stored(path: Path) -> np.ndarray:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            if path.suffix.lower() == ".npy":
-                array: np.ndarray = np.lib.format.open_memmap(path, mode="r")
-            else:
-                array = np.loadtxt(read_lines(path), ndmin=2)
-            return np.atleast_1d(array if array.dtype.kind in "fiu" else array.astype(np.float32))
+        if path.suffix.lower() == ".npy":
+            array: np.ndarray = np.lib.format.open_memmap(path, mode="r")
+        else:
+            lines = [line for line in read_lines(path) if line.strip()]
+            array = np.loadtxt(lines, ndmin=2) if lines else np.zeros(0)
+        return np.atleast_1d(array if array.dtype.kind in "fiu" else array.astype(np.float32))
     except (ValueError, TypeError, EOFError) as error:
         cause = str(error).rstrip(".") if path.stat().st_size else "it is empty"
         raise UserError(

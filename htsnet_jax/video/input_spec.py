@@ -27,6 +27,10 @@ class InputKind(StrEnum):
             raise UserError(f"{source.path} holds features already. Leave encoder.backbone unset.")
         return InputKind.FEATURES
 
+    def uses_synthesis(self, config: Config) -> bool:
+        """Synthetic anomalies can be made only in frames."""
+        return config.training.synthesis and self is InputKind.FRAMES
+
 
 @dataclass(frozen=True)
 class InputSpec:

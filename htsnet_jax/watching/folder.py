@@ -156,14 +156,11 @@ class FolderWatch:
     def _events(self, stopping: bool) -> Iterator[tuple[Event, bool]]:
         """Each event, and whether it is final: the camera's next file could not extend it."""
         timeline, model = self._archive.timeline, self._archive.store.model
-        reach_s = model.config.appearance.join_s * bool(model.detector.appearance) + _TOO_SHORT_S
+        reach_s = max(model.detector.join_s.values(), default=0.0) + _TOO_SHORT_S
         chains = timeline.chains()
         latest = {timeline.recordings[chain[0].name].camera: chain for chain in chains}
         for chain in chains:
-            recording, events = (
-                timeline.recordings[chain[0].name],
-                timeline.events(chain, model.config),
-            )
+            recording, events = timeline.recordings[chain[0].name], timeline.events(chain, model)
             waited = time.monotonic() - self._scored_at.get(recording.camera, -float("inf"))
             expects = not stopping and recording.start and chain is latest[recording.camera]
             expects = expects and waited < chain[-1].summary.end_s + _LATE_S

@@ -12,11 +12,9 @@ import numpy as np
 
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
-from htsnet_jax.scoring.cues import Past
 from htsnet_jax.scoring.events import Event, with_clock
 from htsnet_jax.scoring.live import FAULT, FAULT_EVERY_S, LiveEvents, Notice
-from htsnet_jax.scoring.model import Model
-from htsnet_jax.scoring.stream import StreamScorer
+from htsnet_jax.scoring.stream import Past, StreamScorer, TrainedModel
 from htsnet_jax.video.decode.frame import Frame
 from htsnet_jax.video.decode.streams import (
     StreamLost,
@@ -45,7 +43,9 @@ _ADVICE = {
 class StreamWatch:
     """Iterates over a stream's notices. Frames and seconds count on through all connections."""
 
-    def __init__(self, model: Model, source: str, fps: float | None, stop: threading.Event) -> None:
+    def __init__(
+        self, model: TrainedModel, source: str, fps: float | None, stop: threading.Event
+    ) -> None:
         self._model, self._source, self._fps, self._stop = model, source, fps, stop
         self._name = stream_name(source)
         self._past: Past | None = None
@@ -148,7 +148,7 @@ class StreamWatch:
         return FAULT, with_clock(fault, origin)
 
 
-def _compile(model: Model) -> None:
+def _compile(model: TrainedModel) -> None:
     """Scores blank segments first, so that the stream does not wait for the compiler."""
     scorer, blank = (
         StreamScorer(model, live=True),

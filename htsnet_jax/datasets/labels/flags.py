@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool
 
-from htsnet_jax.csv_files import Row
+from htsnet_jax.csv_files import CsvRow
 from htsnet_jax.datasets.labels.truth import Labels, Range, Truth
 from htsnet_jax.datasets.names import class_in_name
 from htsnet_jax.errors import UserError
@@ -44,7 +44,7 @@ def load_array(path: Path) -> np.ndarray:
         ) from None
 
 
-def labels_from_rows(path: Path, rows: Sequence[Row]) -> Labels:
+def labels_from_rows(path: Path, rows: Sequence[CsvRow]) -> Labels:
     """A row of video,frame,label for every frame. All videos count from 1, or all from 0."""
     videos: dict[str, dict[int, float]] = {}
     for row in rows:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from htsnet_jax.csv_files import Row, read_csv_rows
+from htsnet_jax.csv_files import CsvRow, read_csv_rows
 from htsnet_jax.datasets.labels import benchmark_formats as formats
 from htsnet_jax.datasets.labels.flags import FlatLabels, as_flags, labels_from_rows, load_array
 from htsnet_jax.datasets.labels.masks import MASK_FILE, read_npz
@@ -91,7 +91,7 @@ def _read_csv(path: Path) -> Labels:
     return Labels(path, named)
 
 
-def _seconds(row: Row, column: str) -> float:
+def _seconds(row: CsvRow, column: str) -> float:
     if ":" not in row.cells[column]:
         return row.number(column)
     clock = r"(?:([0-9]{1,4}):(?=[0-5][0-9]:))?([0-9]{1,5}):([0-5][0-9](?:[.,][0-9]+)?)"

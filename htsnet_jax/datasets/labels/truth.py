@@ -12,12 +12,7 @@ from htsnet_jax.datasets.names import video_name
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
 from htsnet_jax.video.recorder.names import clean_name
-from htsnet_jax.video.sources import (
-    FEATURE_SUFFIXES,
-    VIDEO_SUFFIXES,
-    Source,
-    natural_key,
-)
+from htsnet_jax.video.sources import FEATURE_SUFFIXES, VIDEO_SUFFIXES, Source, natural_key
 
 _OVERRUN_FRAMES = 16
 _OVERRUN_S = 1.0

@@ -6,8 +6,6 @@ for each cell. The weights of a cell's messages favour the lowest, so a cell is 
 differs from every neighbour.
 """
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -15,20 +13,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from htsnet_jax import config
-from htsnet_jax.config import CELL
 from htsnet_jax.model import graphs
-from htsnet_jax.model.appearance.stills import (
-    StillFrames,
-    StillMaker,
-    describe,
-    median,
-    middle_three,
-    standardise,
-)
-
-Memory = dict[str, Any]
-"""`stills`; their `times` in the training footage; `hidden`, which is 1 for a still to avoid; the
-`centre`, the logit at the top of what is normal; and the highest `floor` of a logit."""
+from htsnet_jax.model.appearance.stills import describe, standardise
+from htsnet_jax.model.operations import exact_product
 
 STILL_CELL = 2
 """The side of a cell, in a still's pixels."""
@@ -39,9 +26,6 @@ _POSITIONS = (8, 12)
 _INITIAL_LOGIT = -3.0
 _FAR = 1e3
 """Added to the distance of a hidden still. Distances are at most 4."""
-_FLOOR_DEPTH, _FLOOR_DISTANCE = 10.0, 0.15
-"""The floor is this far below its highest at no distance, and levels off beyond this distance."""
-_NO_FLOOR = -1e4
 
 
 class EdgeFunction(nn.Module):
@@ -68,9 +52,8 @@ class EdgeFunction(nn.Module):
         return nn.Dense(1, bias_init=low, name="logit")(x)[..., 0]
 
 
-class AppearanceCue(nn.Module):
+class MemoryGraph(nn.Module):
     settings: config.Appearance
-    stills: StillMaker
 
     @nn.compact
     def __call__(
@@ -88,13 +71,14 @@ class AppearanceCue(nn.Module):
         count, middle = len(stills), stills.shape[1] // 2
         own, normal = standardise(stills, stills[:, middle, None]), standardise(memory)
         new, known = describe(own[:, middle]), describe(normal)
-        products = jnp.matmul(new, known.T, precision=jax.lax.Precision.HIGHEST)
+        products = exact_product(new, known.T)
         closeness = 2 * products - (known**2).sum(axis=1) - _FAR * hidden
         # Only the nearest stills become nodes of this graph.
         first, count_each = self.settings.memory, self.settings.neighbours
         closest, nearest = jax.lax.top_k(closeness[:, :first], count_each)
-        if added := self.settings.added:
-            # If they took the place of the others, what those explain would become anomalous.
+        if added := len(memory) - first:
+            # The stills that `train --from` added get edges of their own. If they took the place of
+            # the others, what those explain would become anomalous.
             more = first + jax.lax.top_k(closeness[:, first:], min(added, count_each))[1]
             nearest = jnp.hstack([nearest, more])
         squares = (new**2).sum(axis=1, keepdims=True) - closest
@@ -108,50 +92,11 @@ class AppearanceCue(nn.Module):
         edge = EdgeFunction(self.settings.width, name="edge")
 
         def compare(receiver: Array, sender: Array) -> Array:
-            # A pixel differs only as far as four of its five frames do. Walkers who follow each
-            # other often cover it in three.
+            # A pixel counts as changed only if it has changed in at least four of the five frames.
+            # Walkers who follow each other often cover it in three.
             return edge(jnp.clip(sender[:, 0], receiver[:, 0], receiver[:, -1]), sender[:, 0])
 
         return graphs.soft_minimum(compare, jnp.concatenate([own, others]), senders, live), distance
-
-    @nn.nowrap
-    def empty_memory(self, size: tuple[int, int]) -> Memory:
-        count = self.settings.memory + self.settings.added
-        stills = jnp.zeros((count, *self.stills.shape(size)))
-        return {
-            "stills": stills,
-            "times": jnp.zeros(count),
-            "hidden": jnp.zeros(count),
-            "centre": jnp.zeros(()),
-            "floor": jnp.full((), _NO_FLOOR, jnp.float32),
-        }
-
-    @nn.nowrap
-    def score(
-        self, params: Any, memory: Memory, frames: StillFrames
-    ) -> tuple[Float[Array, " m"], Float[Array, "m rows columns"]]:
-        """The logits and the heat maps of some segments."""
-        stills = middle_three(frames.around)
-        past = None if frames.before is None else (median(frames.before), frames.has_past)
-        found: Any = self.apply(
-            {"params": params}, stills, memory["stills"], memory["hidden"][None], past
-        )
-        heat, distance = found
-        # Far below an alarm, the edge function's logits are noise, and the distance ranks better.
-        floor = memory["floor"] + _FLOOR_DEPTH * (jnp.tanh(distance / _FLOOR_DISTANCE) - 1)
-        return jnp.logaddexp(jax.nn.logsumexp(heat, axis=(1, 2)), floor), heat
-
-    @nn.nowrap
-    def on_motion_cells(
-        self, heat: Float[Array, "n rows columns"], size: tuple[int, int]
-    ) -> Float[Array, "n height width"]:
-        """A heat map on the grid of the motion cue, for frames of this size."""
-        side = STILL_CELL * self.stills.factor
-        rows, columns = (
-            np.minimum((np.arange(pixels // CELL) * CELL + CELL // 2) // side, cells - 1)
-            for pixels, cells in zip(size, heat.shape[1:], strict=True)
-        )
-        return heat[:, rows][:, :, columns]
 
 
 def _gaussian_matrix(size: int) -> Float[np.ndarray, "size size"]:

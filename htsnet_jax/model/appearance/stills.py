@@ -1,34 +1,24 @@
 """Makes stills: small medians over a few seconds, in which only what stands still is left."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Real
+from jaxtyping import Array, Bool, Float, Int, Real
 
 from htsnet_jax.config import Config
-from htsnet_jax.model.pooling import average_pool
+from htsnet_jax.model.operations import average_pool
 
-_FRAMES = 5
+STILL_FRAMES = 5
 _MIN_SIDE = 8
-_PAST = np.linspace(0.5, 1.5, _FRAMES)
+_PAST = np.linspace(0.5, 1.5, STILL_FRAMES)
 """How far back the frames of the past still are, as factors on the time to accept a change."""
 _LONGEST_GAP = 80
 """A gap in the recording gives fewer invalid segments than this."""
 MIN_DEVIATION = 3
 """Grey levels that are added to a still's deviation, so that a blank one stays blank."""
-
-
-class StillFrames(NamedTuple):
-    """The thumbnails that make some segments' stills, and their past stills."""
-
-    around: Float[Any, "m 5 h w"]
-    before: Float[Any, "m 5 h w"] | None
-    has_past: Bool[Any, " m"] | None
-    """Whether the video is long enough for a past still."""
 
 
 @dataclass(frozen=True)
@@ -40,26 +30,24 @@ class StillMaker:
     span: int
     """From a still's first frame to its last."""
     accept_after: int | None
-    persist: int = 1
-    """A change must show in this many consecutive stills."""
+    """A change that has stayed for this long is no longer an anomaly."""
 
     @staticmethod
     def build(config: Config, size: tuple[int, int]) -> "StillMaker":
-        settings, period, factor = config.appearance, config.footage.segment_period_s, 1
+        settings, period = config.appearance, config.footage.segment_period_s
+        factor = 1
         while size[0] // factor > settings.max_rows and min(size) // factor >= 2 * _MIN_SIDE:
             factor *= 2
-        span = (_FRAMES - 1) * max(1, round(settings.still_gap_s / period))
-        accept = settings.accept_after_s
-        accept_after = None if accept is None else max(1, round(accept / period))
-        return StillMaker(factor, span, accept_after, max(1, round(settings.persist_s / period)))
+        span = (STILL_FRAMES - 1) * max(1, round(settings.still_gap_s / period))
+        if settings.accept_after_s is None:
+            return StillMaker(factor, span, None)
+        return StillMaker(factor, span, max(1, round(settings.accept_after_s / period)))
 
     @property
     def look_back(self) -> int:
-        return (
-            self.span
-            + self.persist
-            + (round(_PAST[-1] * self.accept_after) + _LONGEST_GAP if self.accept_after else 0)
-        )
+        if self.accept_after is None:
+            return self.span
+        return self.span + round(_PAST[-1] * self.accept_after) + _LONGEST_GAP
 
     def shape(self, size: tuple[int, int]) -> tuple[int, int]:
         return size[0] // self.factor, size[1] // self.factor
@@ -67,33 +55,29 @@ class StillMaker:
     def thumbnails(self, frames: Real[Array, "n height width"]) -> Float[Array, "n h w"]:
         return average_pool(frames, self.factor)
 
-    def frames_of(self, thumbnails: Callable[[Any], Any], valid: Any, at: Any) -> Any:
-        """The StillFrames of the segments `at`. Takes NumPy or JAX arrays.
+    def select(self, valid: Bool[Any, " n"], at: Int[Any, " m"]) -> tuple[Any, Any]:
+        """The five segments that make each still, and whether the still has a past.
 
-        `thumbnails` gives those of the segments with the given numbers. The median of the past
-        frames shows a change once that has stayed for `accept_after` segments.
+        Where the video is long enough, the five of the past still follow. Their median shows a
+        change once that has stayed for `accept_after` segments. It takes NumPy or JAX arrays.
         """
         previous, following = _nearest_valid(valid)
         first = following[(at - self.span).clip(0)].clip(max=at)
         last = previous[(at + self.span).clip(max=len(valid) - 1)].clip(at)
-        around = thumbnails(previous[self.window(at, first, last)].clip(first[:, None]))
-        if not self.accept_after:
-            return StillFrames(around, None, None)
+        around = previous[self.window(at, first, last)].clip(first[:, None])
+        if self.accept_after is None or len(valid) <= self.accept_after:
+            return around, None
         wanted = at[:, None] - np.rint(_PAST * self.accept_after).astype(np.int32)
-        first = following[0].clip(max=len(valid) - 1)
-        before = thumbnails(previous[wanted.clip(0)].clip(first))
-        return StillFrames(around, before, at - first >= self.accept_after)
+        earliest = following[0].clip(max=len(valid) - 1)
+        before = previous[wanted.clip(0)].clip(earliest)
+        both = around.__array_namespace__().concat([around, before], axis=1)
+        return both, at - earliest >= self.accept_after
 
     def window(self, at: Any, first: Any, last: Any) -> Any:
         """Five segments around each of `at`, from `first` to `last`. Takes NumPy or JAX arrays."""
         start = (at - self.span // 2).clip(max=last - self.span).clip(min=first)
         length = (last - start).clip(max=self.span)
-        return start[:, None] + length[:, None] * np.arange(_FRAMES) // (_FRAMES - 1)
-
-    def lasting(self, logits: Float[Array, " n"], valid: Bool[Array, " n"]) -> Float[Array, " n"]:
-        """The lowest of each logit and the valid ones just before it, which removes brief peaks."""
-        earlier = np.maximum(np.arange(len(logits))[:, None] - np.arange(self.persist), 0)
-        return jnp.where(valid[earlier], logits[earlier], logits[:, None]).min(axis=1)
+        return start[:, None] + length[:, None] * np.arange(STILL_FRAMES) // (STILL_FRAMES - 1)
 
 
 def median(thumbnails: Real[Array, "m frames h w"]) -> Real[Array, "m h w"]:

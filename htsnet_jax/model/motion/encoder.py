@@ -7,26 +7,37 @@ from jaxtyping import Array, Float, Int, Real
 
 from htsnet_jax import config
 from htsnet_jax.config import CELL
-from htsnet_jax.model.crops import CROPS, VIEWS, crop_layout
-from htsnet_jax.model.encoding import Encoder, Encoding, Positions, positions_of
-from htsnet_jax.model.motion.exceptions import EXCEPTION_LAYER, Exceptions, lowered
+from htsnet_jax.model.cue import Variables
+from htsnet_jax.model.encoder import (
+    CROPS,
+    VIEWS,
+    Encoding,
+    Positions,
+    SegmentEncoder,
+    crop_layout,
+    positions_of,
+)
 from htsnet_jax.model.motion.flow import features_shape, motion_features
 
 PIXEL_LAYER = "looks"
 """The stored name of the layer that sees the middle frame's pixels."""
+EXCEPTIONS = "exceptions"
+"""The stored name of the layer of exceptions, and of the cells that it has learnt from."""
 
 _INITIAL_LOGIT = -3.0
 """Nearly all cells are normal, so training starts from a low logit."""
+_EXCEPTION_WIDTH = 32
+_NORMAL_LOGIT = -5.0
+"""An exception lowers a cell's logit as far as this."""
 
 
-class MotionEncoder(Encoder):
+class MotionEncoder(SegmentEncoder):
     """Fully convolutional, so that it trains on crops and scores whole frames.
 
     What is normal depends on the position (far things are small and slow), so the last layers also
     see each cell's coordinates and a coarse learned position embedding.
     """
 
-    settings: config.Encoder
     flow: config.Flow
     sees_pixels: bool = False
     """Add the middle frame's pixels as an input. Its weights stay zero until labels train them."""
@@ -55,8 +66,9 @@ class MotionEncoder(Encoder):
         described = jnp.concatenate([trunk, features, coordinates], -1, jnp.float32)
         if not self.is_initializing():
             self.sow("cells", "before_exceptions", (heat, described))
-        if self.kept_exceptions:
-            heat = lowered(heat, Exceptions(name=EXCEPTION_LAYER)(described))
+        if self.has_variable("params", EXCEPTIONS):
+            exceptional = nn.sigmoid(Exceptions(name=EXCEPTIONS)(described))
+            heat -= exceptional * nn.relu(heat - _NORMAL_LOGIT)
 
         cells = heat.reshape(count, -1)
         top, where = jax.lax.top_k(cells, min(self.settings.top_cells, cells.shape[1]))
@@ -103,9 +115,13 @@ class MotionEncoder(Encoder):
         grid = jnp.broadcast_arrays(positions.rows[:, :, None], positions.columns[:, None, :])
         return jnp.concatenate([learned, 4 * jnp.stack(grid, axis=-1) - 2], axis=-1)
 
-    @property
-    def kept_exceptions(self) -> int:
-        return self.settings.exceptions
+    @nn.nowrap
+    def cells(
+        self, variables: Variables, segments: Real[Array, "n ..."], positions: Positions | None
+    ) -> tuple[Float[Array, "n rows columns"], Float[Array, "n rows columns d"]]:
+        """The heat map before any exception, and what describes each cell."""
+        _, sown = self.encode(variables, segments, positions, mutable="cells")
+        return sown["cells"]["before_exceptions"][0]
 
     @property
     def crop_count(self) -> int:
@@ -129,6 +145,22 @@ class MotionEncoder(Encoder):
             jnp.where(mirrored[:, None, None, None], pixels[..., ::-1], pixels),
             Positions(rows, jnp.where(mirrored[:, None], columns[:, ::-1], columns)),
         )
+
+
+class Exceptions(nn.Module):
+    """Recognises motion that looks anomalous, but that a user has shown to be normal.
+
+    `htsnet train --from` adds this layer and leaves the rest of the encoder as it is. The layer can
+    only lower a logit, so nothing that was normal becomes an anomaly and the threshold still holds.
+    """
+
+    @nn.compact
+    def __call__(self, cells: Float[Array, "... d"]) -> Float[Array, "..."]:
+        """The logit that each cell shows one of the exceptions."""
+        x = nn.relu(nn.Dense(_EXCEPTION_WIDTH, name="first")(cells))
+        x = nn.relu(nn.Dense(_EXCEPTION_WIDTH, name="second")(x))
+        low = nn.initializers.constant(_NORMAL_LOGIT)
+        return nn.Dense(1, bias_init=low, name="logit")(x)[..., 0]
 
 
 def _cell_pixels(frames: Real[Array, "n height width"]) -> Float[Array, "n rows columns pixels"]:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Real
 
 from htsnet_jax.config import CELL, Flow
-from htsnet_jax.model.pooling import materialise, phases, sum_pool, total
+from htsnet_jax.model.operations import materialise, phases, sum_pool, total
 
 _WINDOW = 9
 """The pixels in a blur, and the cells in a Lucas-Kanade window."""

@@ -154,7 +154,7 @@ class Archive:
         """Writes the tables of all stored videos. `details` are further fields of the Outcome."""
         store, timeline, model = self.store, self.timeline, self.store.model
         store.save()
-        events = [e for chain in timeline.chains() for e in timeline.events(chain, model.config)]
+        events = [e for chain in timeline.chains() for e in timeline.events(chain, model)]
         summaries = [timeline.summary(entry) for entry in store.entries.values()]
         outcome = Outcome(store.out, store, model.threshold, events, summaries=summaries)
         unread = [timeline.unread(name, origin) for name, origin in store.unread.items()]

@@ -12,6 +12,7 @@ import numpy as np
 
 from htsnet_jax.errors import UserError
 from htsnet_jax.files import atomic_folder, hash_arrays, hash_json
+from htsnet_jax.migrations import FORMAT_2_CUES
 from htsnet_jax.results.summary import Summary
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.fragments import Fragment, Fragments
@@ -107,7 +108,11 @@ def save_video(folder: Path, entry: Entry, video: FrameScores) -> None:
         if isinstance(value := getattr(video, field.name), np.ndarray)
         and field.name not in _NOT_STORED
     }
-    about = json.dumps({"entry": entry.to_json(), "pattern": video.pattern})
+    about = json.dumps(
+        {"entry": entry.to_json(), "pattern": video.pattern, "cues": [*video.evidence]}
+    )
+    if video.evidence:
+        arrays["evidence"] = np.column_stack(list(video.evidence.values()))
     with atomic_folder(folder) as new:
         np.savez(new / entry.file, about=about.encode(), **arrays)
 
@@ -118,6 +123,9 @@ def load_entry(path: Path) -> Entry:
 
 def load_video(folder: Path, entry: Entry) -> FrameScores:
     (about, arrays), summary = _load(folder / entry.file, arrays=True), entry.summary
+    cues = about.get("cues", FORMAT_2_CUES)
+    arrays["evidence"] = dict(zip(cues, arrays.get("evidence", np.zeros(0)).T, strict=False))
+    arrays.pop("single_cue", None)  # Format 2 stored the ablations, which only a table needs.
     return FrameScores(
         entry.name,
         pattern=about["pattern"],
@@ -130,7 +138,7 @@ def load_video(folder: Path, entry: Entry) -> FrameScores:
 def _load(path: Path, arrays: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         with np.load(path) as file:
-            names = [name for name in file if name != "about"] * arrays
+            names = [name for name in file if arrays and name != "about"]
             return json.loads(file["about"].item()), {name: file[name] for name in names}
     except (BadZipFile, EOFError, KeyError, ValueError):
         raise UserError(

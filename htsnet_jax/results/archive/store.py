@@ -13,19 +13,18 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, overload
 
+from htsnet_jax import migrations
 from htsnet_jax.errors import UserError
-from htsnet_jax.files import read_record, write_json, write_text
-from htsnet_jax.locks import lock_or_refuse
+from htsnet_jax.files import lock_or_refuse, read_record, write_json, write_text
 from htsnet_jax.results.archive import format_1
 from htsnet_jax.results.archive.entry import Entry, Origin, load_entry, load_video, save_video
 from htsnet_jax.results.extras import REPORT
-from htsnet_jax.results.record import hash_weights
 from htsnet_jax.results.score_files import EVENTS, FAULTS, SCORES, write_scores
 from htsnet_jax.results.summary import Summary
-from htsnet_jax.runs import migrations
+from htsnet_jax.runs.checkpoints import hash_weights
 from htsnet_jax.scoring.fragments import Fragments, find_fragments
 from htsnet_jax.scoring.frames import FrameScores
-from htsnet_jax.scoring.model import Model
+from htsnet_jax.scoring.stream import TrainedModel
 from htsnet_jax.video.sources import RESULTS_RECORD
 
 _STORE, _INDEX, _LOCK = "videos", "index.json", "lock"
@@ -35,7 +34,7 @@ _EARLIER_REPORT = "report-earlier.html"
 class Store(Sequence[FrameScores]):
     """As a sequence, it reads each video's scores when they are asked for."""
 
-    def __init__(self, out: Path, model: Model) -> None:
+    def __init__(self, out: Path, model: TrainedModel) -> None:
         self.out, self.folder, self.model = out, out / _STORE, model
         self.entries: dict[str, Entry] = {}
         """By name, in the order in which they were stored."""
@@ -49,7 +48,7 @@ class Store(Sequence[FrameScores]):
 
     @staticmethod
     @contextmanager
-    def open(out: Path, model: Model) -> Iterator["Store"]:
+    def open(out: Path, model: TrainedModel) -> Iterator["Store"]:
         """Locks the folder. If it is new and gets no video, it is removed again."""
         store, existed = Store(out, model), out.exists()
         record = read_record(

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from htsnet_jax.config import Config
 from htsnet_jax.results.archive.entry import Entry, Origin, stamp_of
-from htsnet_jax.results.report.clips import Footage
+from htsnet_jax.results.report.clips import FootagePart
 from htsnet_jax.results.summary import Summary
 from htsnet_jax.scoring.events import Event, with_clock
 from htsnet_jax.scoring.fragments import assemble
+from htsnet_jax.scoring.stream import TrainedModel
 from htsnet_jax.video.faults import NOT_EXAMINED, Fault
 from htsnet_jax.video.recorder.times import Recording, timestamp
 from htsnet_jax.video.sources import Source
@@ -76,8 +76,8 @@ class Timeline:
     def order(recording: Recording) -> tuple[bool, float]:
         return bool(recording.start), timestamp(recording.start) if recording.start else 0.0
 
-    def events(self, chain: list[Entry], config: Config) -> list[Event]:
-        found = assemble([entry.fragments for entry in chain], config)
+    def events(self, chain: list[Entry], model: TrainedModel) -> list[Event]:
+        found = assemble([entry.fragments for entry in chain], model)
         return [with_clock(event, self.recordings[event.video].start) for event in found]
 
     def summary(self, entry: Entry) -> Summary:
@@ -90,15 +90,15 @@ class Timeline:
         fault = Fault(name, 1, 1, 0.0, origin.seconds or 0.0, NOT_EXAMINED)
         return with_clock(fault, self.recording(name, origin).start)
 
-    def footage(self, following: dict[str, Entry], name: str, until_s: float) -> list[Footage]:
+    def footage(self, following: dict[str, Entry], name: str, until_s: float) -> list[FootagePart]:
         """The first unbroken files from a video on that are still as they were scored."""
         entry, offset = self._entries.get(name), 0.0
-        found: list[Footage] = []
+        found: list[FootagePart] = []
         while entry and offset <= until_s and entry.origin.path:
             source = Source(entry.name, Path(entry.origin.path), fps=entry.origin.fps)
             end = offset + entry.summary.end_s
             if source.path.exists() and stamp_of(source) == entry.origin.stamp:
-                found.append(Footage(source, offset, end, entry.origin.digest))
+                found.append(FootagePart(source, offset, end, entry.origin.digest))
             elif found:
                 break
             entry, offset = following.get(entry.name), end

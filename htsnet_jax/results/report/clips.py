@@ -34,7 +34,7 @@ _NAME_BYTES = 180
 _BOX_COLOUR = (255, 40, 20)
 
 
-class Footage(NamedTuple):
+class FootagePart(NamedTuple):
     """A video, and when it begins and ends on the clock of an event's first video."""
 
     source: Source
@@ -43,7 +43,7 @@ class Footage(NamedTuple):
     digest: str
 
 
-FootageOf = Callable[[str, float], Sequence[Footage]]
+FootageOf = Callable[[str, float], Sequence[FootagePart]]
 """Gives a video and those that follow it, up to a time. Deleted ones are left out."""
 
 
@@ -111,7 +111,7 @@ def _period(event: Event) -> tuple[float, int, int]:
     return moment, int(start), ceil(min(last, start + _LONGEST_S))
 
 
-def _cut(clip: Clip, footage: Sequence[Footage], moment_s: float, event: Event) -> list[Clip]:
+def _cut(clip: Clip, footage: Sequence[FootagePart], moment_s: float, event: Event) -> list[Clip]:
     tags = {"comment": CLIP_TAG + " ".join(part.digest for part in footage)}
     period, rest = (clip.start_s, clip.end_s), (moment_s - 1e-6, clip.end_s)
     if not (shown := next(_frames(footage, *rest), None) or next(_frames(footage, *period), None)):
@@ -136,7 +136,7 @@ def _encode(frames: Iterator[Frame], path: Path, tags: dict[str, str]) -> None:
                 last_s = frame.time_s
 
 
-def _frames(footage: Sequence[Footage], start_s: float, end_s: float) -> Iterator[Frame]:
+def _frames(footage: Sequence[FootagePart], start_s: float, end_s: float) -> Iterator[Frame]:
     for source, offset, *_ in footage:
         for frame in read_frames(source, quiet=True, start_s=max(0.0, start_s - offset)):
             if offset + frame.time_s > end_s:

@@ -14,7 +14,7 @@ _BANDS = 500
 
 
 @dataclass(frozen=True)
-class Timeline:
+class ScoreChart:
     line: str
     truth: list[tuple[float, float]]
     """The left edge and width of each labelled range."""
@@ -33,7 +33,7 @@ def timeline(
     threshold: float | None,
     limits: tuple[float, float],
     faults: Sequence[Fault] = (),
-) -> Timeline:
+) -> ScoreChart:
     """The score over time. A long video is thinned to local extremes, so no peak is lost."""
     x, (low, high) = (clock - clock[0]) / (np.ptp(clock) or 1), limits
     stretches = np.array_split(np.arange(len(scores)), min(len(scores), _POINTS // 2))
@@ -48,7 +48,7 @@ def timeline(
             (a * 100 / _BANDS, (b - a) * 100 / _BANDS) for a, b in true_ranges(covered).tolist()
         ]
 
-    return Timeline(
+    return ScoreChart(
         polyline(x[kept], (scores[kept] - low) / (high - low)),
         bands([] if truth is None else true_ranges(truth).tolist()),
         None if threshold is None else round(100 - 100 * (threshold - low) / (high - low), 2),

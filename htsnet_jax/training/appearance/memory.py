@@ -1,5 +1,6 @@
 """Chooses the normal stills for the memory, and those that the edge function trains on."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from htsnet_jax.model.appearance.network import AppearanceCue, Memory
+from htsnet_jax.model.appearance.cue import AppearanceCue
 from htsnet_jax.model.appearance.stills import StillMaker, describe, median, standardise
-from htsnet_jax.model.detector import scoring_batch_size
+from htsnet_jax.model.operations import scoring_batch_size
 from htsnet_jax.training.data.training_set import Part, TrainingSet
 from htsnet_jax.training.data.variety import farthest_points
 from htsnet_jax.video.segments import in_batches
@@ -19,25 +20,13 @@ _MAX_CANDIDATES = 4096
 _ADDED_AT_ONCE, _MAX_ADDED = 128, 768
 _TRAINING_STILLS = 1024
 """Half of them are the most varied, and half are drawn at random."""
-_NEAR_SHARE, _NEAR_LIMITS_S = 1 / 24, (8, 3600)
-"""Stills count as close in time within this share of the footage's length, kept in these limits."""
 
 
 class NormalStills(NamedTuple):
-    memory: Memory
+    memory: dict[str, Any]
     stills: Float[np.ndarray, "n h w"]
     """To train on. None of them is held out."""
     times: Float[np.ndarray, " n"]
-
-
-def near_in_time_s(data: TrainingSet) -> float:
-    """Stills this close in time are near copies, and say nothing of how another day will look."""
-    return float(np.clip(3600 * data.hours(held_out=False) * _NEAR_SHARE, *_NEAR_LIMITS_S))
-
-
-def hidden_near(times: Any, start: Any, stop: Any, near_s: Any) -> Any:
-    """1 for each of the memory's stills that is close in time to a period."""
-    return ((times > start - near_s) & (times < stop + near_s)).astype(np.float32)
 
 
 def choose_stills(data: TrainingSet, cue: AppearanceCue, seed: int) -> NormalStills:
@@ -50,13 +39,11 @@ def choose_stills(data: TrainingSet, cue: AppearanceCue, seed: int) -> NormalSti
     return NormalStills({"stills": stills[kept], "times": clock[kept]}, stills[drawn], clock[drawn])
 
 
-def extended_memory(memory: Memory, data: TrainingSet, cue: AppearanceCue) -> Memory:
+def extended_memory(memory: Any, data: TrainingSet, cue: AppearanceCue) -> dict[str, Any]:
     """The memory, with the stills of more footage that are least like those in it."""
     stills, points, clock, _ = _candidates(data, cue)
-    known, first = (
-        np.asarray(describe(standardise(jnp.asarray(memory["stills"])))),
-        cue.settings.memory,
-    )
+    known = np.asarray(describe(standardise(jnp.asarray(memory["stills"]))))
+    first = cue.settings.memory
     count = min(len(known) + int(np.clip(len(stills) // 8, 1, _ADDED_AT_ONCE)), first + _MAX_ADDED)
     # Once there is no room, the added stills are chosen again from the old and the new.
     given = len(known) if count < first + _MAX_ADDED else first
@@ -69,7 +56,8 @@ def _candidates(data: TrainingSet, cue: AppearanceCue) -> tuple[np.ndarray, ...]
     """Stills from all over the footage, their descriptors and times, and which are not held out."""
     parts = [(part, held) for held in (False, True) for part in data.normal_parts(held)]
     total = sum(len(part.video.segment_starts(part.start, part.stop)) for part, _ in parts)
-    every, frames, times, trains = -(-total // _MAX_CANDIDATES), [], [], []
+    every = math.ceil(total / _MAX_CANDIDATES)
+    frames, times, trains = [], [], []
     for part, held in parts:
         for middle, samples in _still_samples(part, cue.stills, every):
             frames.append((part.video, samples))

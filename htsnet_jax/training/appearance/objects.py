@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from htsnet_jax.model.appearance.network import STILL_CELL
 from htsnet_jax.model.appearance.stills import MIN_DEVIATION
-from htsnet_jax.model.pooling import average_pool
+from htsnet_jax.model.operations import average_pool
 from htsnet_jax.training.synthetic.imaging import log_uniform
 
 _OBJECTS = 3

@@ -3,72 +3,59 @@
 A training still's neighbours come from other times, so the network sees what usually varies.
 """
 
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cache
+from typing import NamedTuple
 
 import jax
 from jaxtyping import Array, Float
 
-from htsnet_jax.model.detector import Variables
-from htsnet_jax.training.appearance.memory import hidden_near, near_in_time_s
-from htsnet_jax.training.appearance.objects import add_objects
-from htsnet_jax.training.calibration import calibrate_appearance
-from htsnet_jax.training.data.feed import Advance, with_fixed_data
-from htsnet_jax.training.phase import Phase
-from htsnet_jax.training.schedule import Schedule, split_into
-from htsnet_jax.training.state import Losses, State, apply_gradients
-from htsnet_jax.training.synthetic.losses import cell_loss
+from htsnet_jax.model.appearance.cue import AppearanceCue
+from htsnet_jax.model.cue import Variables
+from htsnet_jax.training.appearance.memory import choose_stills
+from htsnet_jax.training.appearance.objects import LabelledStill, add_objects
+from htsnet_jax.training.calibration import hidden_near, near_in_time_s
+from htsnet_jax.training.data.feed import Batches
+from htsnet_jax.training.phase import CueTraining, Setup
+from htsnet_jax.training.state import Losses, State
+from htsnet_jax.training.synthetic.phase import cell_loss
 
 
-class _Keys(NamedTuple):
-    stills: Array
-    objects: Array
+class StillBatch(NamedTuple):
+    stills: LabelledStill
+    hidden: Float[Array, "n memory"]
+    """1 for each of the memory's stills that is too close in time to be a neighbour."""
 
 
-@dataclass(frozen=True)
-class AppearancePhase(Phase):
-    title = "appearance"
+def train_step(state: State, batch: StillBatch) -> tuple[State, Losses]:
+    cue, (stills, hidden) = state.detector.cue(AppearanceCue.name), batch
 
-    @property
-    def data(self) -> tuple[Any, ...]:
-        """The step's arguments after the state."""
-        _, stills, times = self.setup.stills
-        return self.schedule, stills, times, near_in_time_s(self.setup.data)
+    def loss(variables: Variables) -> tuple[Losses, None]:
+        params, memory = {"params": variables["params"][cue.name]}, cue.memory(variables)["stills"]
+        past = stills.past, stills.accepted
+        heat, _ = cue.graph.apply(params, stills.pixels[:, None], memory, hidden, past)
+        return {cue.name: cell_loss(heat, stills.positive, stills.negative)}, None
 
-    def start(self, state: State) -> AbstractContextManager[Advance]:
-        devices, machine = self.setup.devices, self.setup.config.machine
-        return nullcontext(with_fixed_data(self.step, devices, machine, *self.data))
+    state, losses, _ = state.update(loss, (cue.name,))
+    return state, losses
 
-    def step(
-        self,
-        state: State,
-        schedule: Schedule,
-        stills: Float[Array, "n h w"],
-        times: Float[Array, " n"],
-        near_s: Float[Array, ""],
-    ) -> tuple[State, Losses]:
-        config, cue, split = (
-            self.setup.config,
-            self.setup.detector.appearance,
-            self.setup.devices.split,
+
+def appearance_training(cue: AppearanceCue, setup: Setup) -> CueTraining:
+    normal = cache(lambda: choose_stills(setup.data, cue, setup.config.seed))
+    split = setup.devices.split
+
+    def make(key: Array, data: tuple[Array, ...]) -> StillBatch:
+        stills, times, memory_times, near_s = data
+        stills_key, objects_key = jax.random.split(key)
+        own, other = jax.random.randint(stills_key, (2, cue.settings.batch), 0, len(stills))
+        made = split(add_objects(objects_key, *split((stills[own], stills[other]))))
+        return StillBatch(
+            made, hidden_near(memory_times, times[own, None], times[own, None], near_s)
         )
-        assert cue
-        keys, memory = split_into(_Keys, schedule.key(state.step)), state.variables["memory"]
-        own, other = jax.random.randint(keys.stills, (2, config.appearance.batch), 0, len(stills))
-        made = split(add_objects(keys.objects, *split((stills[own], stills[other]))))
-        hidden = hidden_near(memory["times"], times[own, None], times[own, None], near_s)
 
-        def loss(variables: Variables) -> tuple[Losses, None]:
-            params = {"params": variables["params"]["appearance"]}
-            found: Any = cue.apply(
-                params, made.pixels[:, None], memory["stills"], hidden, (made.past, made.accepted)
-            )
-            return {"appearance": cell_loss(found[0], made.positive, made.negative)}, None
+    def batches(state: State) -> Batches:
+        memory_times = cue.memory(state.variables)["times"]
+        return Batches(
+            make, (normal().stills, normal().times, memory_times, near_in_time_s(setup.data))
+        )
 
-        state, losses, _ = apply_gradients(state, schedule.optimiser(config), loss, ("appearance",))
-        return state, losses
-
-    def finish(self, state: State) -> State:
-        model = self.setup.model(state.variables)
-        return state._replace(variables=calibrate_appearance(model, self.setup.data))
+    return CueTraining(lambda: normal().memory, train_step, batches, cue.settings.learning_rate)

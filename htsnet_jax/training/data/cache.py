@@ -89,7 +89,7 @@ class CachedVideo:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """How to make one entry of the cache, and how to read it."""
 
     sources: Sequence[Source]
@@ -106,17 +106,17 @@ def frames_entry(
     size: Size,
     write: Callable[[BinaryIO], dict[str, Any]],
     method: object = None,
-) -> Entry:
+) -> CacheEntry:
     footage = config.footage
 
     def open_frames(file: Path, index: dict[str, Any]) -> CachedVideo:
         shape, sampling = (footage.frames, *size), (footage.frames, footage.stride)
         return CachedVideo(sources[0], file, size, np.dtype(np.uint8), shape, *sampling, **index)
 
-    return Entry(sources, [repr(footage), size, method], write, open_frames)
+    return CacheEntry(sources, [repr(footage), size, method], write, open_frames)
 
 
-def video_entry(source: Source, config: Config, size: Size) -> Entry:
+def video_entry(source: Source, config: Config, size: Size) -> CacheEntry:
     """For all of one video's sampled frames."""
     write = partial(_write_frames, FrameSampler(source, config.footage, size))
     return frames_entry([source], config, size, write)
@@ -124,21 +124,21 @@ def video_entry(source: Source, config: Config, size: Size) -> Entry:
 
 def features_entry(
     source: Source, method: object, extract: Callable[[Source], Iterable[Segment]]
-) -> Entry:
+) -> CacheEntry:
     def open_features(file: Path, index: dict[str, Any]) -> CachedVideo:
         shape = tuple(index.pop("shape").tolist())
         return CachedVideo(source, file, shape, np.dtype(np.float32), shape, 1, 1, **index)
 
-    return Entry(
+    return CacheEntry(
         [source], method, lambda file: _write_features(source, extract(source), file), open_features
     )
 
 
-def open_entries(entries: Sequence[Entry], machine: Machine) -> list[CachedVideo]:
+def open_entries(entries: Sequence[CacheEntry], machine: Machine) -> list[CachedVideo]:
     """Opens the entries, after writing the missing ones in parallel."""
     cache = cache_folder(machine)
 
-    def open_entry(entry: Entry) -> CachedVideo:
+    def open_entry(entry: CacheEntry) -> CachedVideo:
         digests = [source.timed_digest() for source in entry.sources]
         folder = cache / hash_json([_VERSION, digests, entry.method])[:32]
 

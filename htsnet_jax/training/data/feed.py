@@ -6,7 +6,6 @@ A step gets the same pixels either way, since they follow from the seed and the 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -15,11 +14,10 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from htsnet_jax.config import Machine
-from htsnet_jax.model.pooling import materialise
+from htsnet_jax.model.operations import materialise
 from htsnet_jax.training.data.frame_buffer import FrameBuffer
-from htsnet_jax.training.schedule import Schedule
 from htsnet_jax.training.sharding import Devices
-from htsnet_jax.training.state import Losses, State
+from htsnet_jax.training.state import Losses, Schedule, State
 
 _ACCELERATOR_STEPS = 10
 _DEVICE_SHARE = 0.25
@@ -27,12 +25,13 @@ _DEVICE_SHARE = 0.25
 _MIN_BLOCK = 4
 """When streaming, the host reads the batches of at least this many steps at once."""
 
-Step = Callable[..., tuple[State, Losses]]
+TrainStep = Callable[[State, Any], tuple[State, Losses]]
+"""Takes the state and a batch, and gives the next state and the losses by name."""
 Advance = Callable[[State, int, int], tuple[State, Losses, int]]
 """Takes the state, the steps done and a limit. Runs one or more steps, and says how many."""
 
 
-class Batch(NamedTuple):
+class Drawn(NamedTuple):
     choice: Any
     """What a sampler chose."""
     values: Array
@@ -62,106 +61,111 @@ def fits_in_memory(buffer: FrameBuffer, machine: Machine) -> bool:
     return buffer.nbytes <= min(machine.memory_mb * 2**20 / 2, _DEVICE_SHARE * limit)
 
 
-def with_fixed_data(step: Step, devices: Devices, machine: Machine, *data: Any) -> Advance:
-    """Runs `step(state, *data)` with all of the data on the device."""
-    (call, most), placed = _dispatcher(step, devices, machine), devices.replicate(data)
+class Batches(NamedTuple):
+    """Says how to make a phase's batches."""
 
-    def advance(state: State, _: int, limit: int) -> tuple[State, Losses, int]:
-        count = min(most, limit)
-        state, losses = call(state, count, *placed)
-        return state, losses, count
-
-    return advance
-
-
-def gathering(step: Step, samplers: Sequence[Sampler]) -> Step:
-    """Wraps a step so that it takes the samplers' indexes and the buffer, in place of batches."""
-
-    def whole(
-        state: State, schedule: Schedule, indexes: Sequence[Any], buffer: Array
-    ) -> tuple[State, Losses]:
-        choices = _choose(samplers, state.step, schedule, indexes)
-        batches = (Batch(c, s.gather(c, buffer)) for s, c in zip(samplers, choices, strict=True))
-        return step(state, schedule, *batches)
-
-    return whole
-
-
-@contextmanager
-def feed(
-    step: Step,
-    schedule: Schedule,
-    samplers: Sequence[Sampler],
-    buffer: FrameBuffer,
-    devices: Devices,
-    machine: Machine,
-) -> Iterator[Advance]:
-    """Runs `step(state, schedule, *batches)`, with a batch from each sampler."""
-    indexes = [sampler.index for sampler in samplers]
-    if fits_in_memory(buffer, machine):
-        whole = gathering(step, samplers)
-        yield with_fixed_data(whole, devices, machine, schedule, indexes, buffer.load())
-        return
-
-    def streamed(state: State, schedule: Schedule, block: _Block) -> tuple[State, Losses]:
-        # A gather, since XLA would fuse a slice into each of its many uses, which is slow on a CPU.
-        own = (state.step - block.first_step).repeat(1)
-        batches = jax.tree.map(lambda x: x[own][0], block.batches)
-        return step(state, schedule, *materialise(batches))
-
-    call, most = _dispatcher(streamed, devices, machine)
-    size, placed = max(most, _MIN_BLOCK), devices.replicate(schedule)
-    local = jax.device_put((schedule, indexes))
-    blocks: dict[int, Future[_Block]] = {}
-
-    @jax.jit
-    @partial(jax.vmap, in_axes=(0, None, None))
-    def choose(step: Array, schedule: Schedule, indexes: Sequence[Any]) -> list[Any]:
-        return _choose(samplers, step, schedule, indexes)
-
-    def read_block(first: int) -> _Block:
-        chosen = jax.device_get(choose(np.arange(first, first + size, dtype=np.int32), *local))
-        batches = [
-            Batch(devices.replicate(choices), sampler.read(choices, buffer))
-            for sampler, choices in zip(samplers, chosen, strict=True)
-        ]
-        return _Block(devices.replicate(np.int32(first)), batches)
-
-    def advance(state: State, done: int, limit: int) -> tuple[State, Losses, int]:
-        first = done - done % size
-        if blocks.pop(first - size, None):
-            # Otherwise the host would run ahead, and blocks would pile up on the device.
-            jax.block_until_ready(state.step)
-        for start in (first, first + size):
-            if start not in blocks:
-                blocks[start] = pool.submit(read_block, start)
-        count = min(most, limit, first + size - done)
-        state, losses = call(state, count, placed, blocks[first].result())
-        return state, losses, count
-
-    with ThreadPoolExecutor(1) as pool:
-        yield advance
-
-
-def _choose(
-    samplers: Sequence[Sampler], step: Array, schedule: Schedule, indexes: Sequence[Any]
-) -> list[Any]:
-    return [s.choose(schedule.key(step), step, i) for s, i in zip(samplers, indexes, strict=True)]
+    make: Callable[..., Any]
+    """A pure function of the step's key, of `data`, and of a Drawn from each sampler."""
+    data: Any = ()
+    """Arrays that every device keeps during the phase."""
+    samplers: Sequence[Sampler] = ()
 
 
 class _Block(NamedTuple):
-    """The stacked batches of some consecutive steps."""
+    """What the samplers drew for some consecutive steps, stacked."""
 
     first_step: Int[Array, ""]
-    batches: list[Batch]
+    drawn: list[Drawn]
 
 
-def _dispatcher(step: Step, devices: Devices, machine: Machine) -> tuple[Step, int]:
-    """Gives `call(state, count, *data)`, and the largest count that it takes."""
-    on_cpu = jax.default_backend() == "cpu"
-    most = machine.steps_per_dispatch or (1 if on_cpu else _ACCELERATOR_STEPS)
-    jitted = devices.jit(step, several=most > 1)
-    if most == 1:
-        return lambda state, _, *data: jitted(state, *data), 1
-    counts = devices.replicate([np.int32(count) for count in range(most + 1)])
-    return lambda state, count, *data: jitted(state, counts[count], *data), most
+class Feed:
+    """The batches from one step to the end of a schedule. Iterate over it, or use `driver`."""
+
+    def __init__(
+        self,
+        batches: Batches,
+        schedule: Schedule,
+        first_step: int,
+        buffer: FrameBuffer,
+        devices: Devices,
+        machine: Machine,
+    ) -> None:
+        self._batches, self._buffer, self._devices = batches, buffer, devices
+        self._schedule, self._first_step = schedule, first_step
+        on_cpu = jax.default_backend() == "cpu"
+        self.steps_at_once = machine.steps_per_dispatch or (1 if on_cpu else _ACCELERATOR_STEPS)
+        self._data = devices.replicate(batches.data)
+        indexes = [sampler.index for sampler in batches.samplers]
+        self._streamed = bool(indexes) and not fits_in_memory(buffer, machine)
+        if self._streamed:
+            self._block_steps = max(self.steps_at_once, _MIN_BLOCK)
+            self._blocks: dict[int, Future[_Block]] = {}
+            self._reader = ThreadPoolExecutor(1)
+            choose = jax.jit(jax.vmap(self._choose, in_axes=(None, None, 0)))
+            self._choose_block = partial(choose, *jax.device_put((self._schedule, indexes)))
+        else:
+            self._resident = devices.replicate((indexes, buffer.load() if indexes else None))
+
+    def __iter__(self) -> Iterator[Any]:
+        make = jax.jit(self._batch)
+        for step in range(self._first_step, self._schedule.stop):
+            yield make(self._schedule, step, self._data, self._footage(step))
+
+    def driver(self, train_step: TrainStep) -> Advance:
+        """Compiles the making of a batch and the step into one call, which donates the state."""
+
+        def step(state: State, data: Any, footage: Any) -> tuple[State, Losses]:
+            return train_step(state, self._batch(state.schedule, state.step, data, footage))
+
+        most = self.steps_at_once
+        call = self._devices.jit(step, several=most > 1)
+        counts = self._devices.replicate([np.int32(count) for count in range(most + 1)])
+
+        def advance(state: State, done: int, limit: int) -> tuple[State, Losses, int]:
+            count = min(most, limit)
+            if self._streamed:
+                count = min(count, self._block_steps - done % self._block_steps)
+                if done % self._block_steps == 0:
+                    # Otherwise the host would run ahead, and blocks would pile up on the device.
+                    jax.block_until_ready(state.step)
+            state, losses = call(state, counts[count], self._data, self._footage(done))
+            return state, losses, count
+
+        return advance
+
+    def _batch(self, schedule: Schedule, step: Array, data: Any, footage: Any) -> Any:
+        if self._streamed:
+            # A gather, since XLA would fuse a slice into each of its uses, which is slow on a CPU.
+            own = (step - footage.first_step).repeat(1)
+            drawn = materialise(jax.tree.map(lambda x: x[own][0], footage.drawn))
+        else:
+            indexes, buffer = footage
+            choices = zip(
+                self._batches.samplers, self._choose(schedule, indexes, step), strict=True
+            )
+            drawn = [Drawn(choice, sampler.gather(choice, buffer)) for sampler, choice in choices]
+        return self._batches.make(schedule.key(step), data, *drawn)
+
+    def _choose(self, schedule: Schedule, indexes: Sequence[Any], step: Array) -> list[Any]:
+        samplers = zip(self._batches.samplers, indexes, strict=True)
+        return [sampler.choose(schedule.key(step), step, index) for sampler, index in samplers]
+
+    def _footage(self, step: int) -> Any:
+        """The arrays that hold this step's footage. If it is streamed, the next block is begun."""
+        if not self._streamed:
+            return self._resident
+        first = step - step % self._block_steps
+        self._blocks = {
+            start: self._blocks.get(start) or self._reader.submit(self._read_block, start)
+            for start in (first, first + self._block_steps)
+        }
+        return self._blocks[first].result()
+
+    def _read_block(self, first: int) -> _Block:
+        steps = np.arange(first, first + self._block_steps, dtype=np.int32)
+        chosen = zip(self._batches.samplers, jax.device_get(self._choose_block(steps)), strict=True)
+        drawn = [
+            Drawn(self._devices.replicate(choices), sampler.read(choices, self._buffer))
+            for sampler, choices in chosen
+        ]
+        return _Block(self._devices.replicate(np.int32(first)), drawn)

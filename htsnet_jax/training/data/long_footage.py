@@ -18,7 +18,12 @@ from htsnet_jax.config import Config
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
 from htsnet_jax.model.appearance.stills import MIN_DEVIATION
-from htsnet_jax.training.data.cache import BACKGROUND_SAMPLES, Entry, frames_entry, index_frames
+from htsnet_jax.training.data.cache import (
+    BACKGROUND_SAMPLES,
+    CacheEntry,
+    frames_entry,
+    index_frames,
+)
 from htsnet_jax.training.data.variety import VariedSample
 from htsnet_jax.video.decode import duration
 from htsnet_jax.video.resample import FrameSampler, SampledFrame
@@ -42,7 +47,9 @@ class _Group:
     """One stretch is held out in every this many excerpts."""
 
 
-def sampled_entries(sources: Sequence[Source], config: Config, size: Size) -> list[Entry] | None:
+def sampled_entries(
+    sources: Sequence[Source], config: Config, size: Size
+) -> list[CacheEntry] | None:
     """The cache entries for these normal videos, or None if they are short enough to keep whole."""
     if (budget := config.training.max_footage_mb) is None:
         return None

@@ -12,16 +12,15 @@ from jaxtyping import Bool, Float
 from htsnet_jax.config import Config
 from htsnet_jax.datasets.pretrained import Backbone
 from htsnet_jax.errors import UserError, collecting, raise_all
-from htsnet_jax.files import hash_json
 from htsnet_jax.model import resnet
-from htsnet_jax.model.detector import uses_synthesis
 from htsnet_jax.ranges import true_ranges
+from htsnet_jax.system import refuse_forked_process
 from htsnet_jax.training import hosts
 from htsnet_jax.training.data import blobs
 from htsnet_jax.training.data.blobs import BlobIndex
 from htsnet_jax.training.data.cache import (
     CachedVideo,
-    Entry,
+    CacheEntry,
     features_entry,
     open_entries,
     video_entry,
@@ -37,7 +36,7 @@ from htsnet_jax.video.features import read_features
 from htsnet_jax.video.input_spec import InputKind, InputSpec
 from htsnet_jax.video.resample import FrameSampler
 from htsnet_jax.video.segments import Segment, segments_of
-from htsnet_jax.video.sources import Source, digest_of
+from htsnet_jax.video.sources import Source
 from htsnet_jax.video.working_frames import working_size
 
 Flags = list[Bool[np.ndarray, " _samples"]]
@@ -121,17 +120,13 @@ class TrainingSet:
         return distinct_signatures(b for video in self.videos for b in video.backgrounds())
 
 
-def training_digest(sources: Sequence[Source], backbone: Backbone | None) -> str:
-    """A hash of all that a run is trained on. It needs no decoding."""
-    return hash_json([digest_of(sources), backbone and backbone.digest])
-
-
 def prepare(
     sources: Sequence[Source], config: Config, backbone: Backbone | None = None
 ) -> TrainingSet:
     """Caches, splits and indexes the videos. Any fault in them is found here, before training."""
+    refuse_forked_process()
     kind, weak = InputKind.of(sources[0], config), any(source.anomalous for source in sources)
-    synthetic = uses_synthesis(config, kind)
+    synthetic = kind.uses_synthesis(config)
     if not weak and not synthetic:
         raise UserError(
             "There is no positive example to learn from: every training video is normal, and "
@@ -211,7 +206,7 @@ def _frame_spec(kind: InputKind, first: Source, config: Config) -> InputSpec:
 
 def _entries(
     sources: Sequence[Source], config: Config, spec: InputSpec, backbone: Backbone | None
-) -> list[Entry]:
+) -> list[CacheEntry]:
     if spec.kind is InputKind.FRAMES:
         normal = [source for source in sources if not source.anomalous]
         sampled = sampled_entries(normal, config, spec.size) or []

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, UInt8
 
 from htsnet_jax.config import CELL, Training
-from htsnet_jax.model.pooling import average_pool
+from htsnet_jax.model.operations import average_pool
 from htsnet_jax.training.data.blobs import MIN_CHANGE
 from htsnet_jax.training.synthetic import imaging
 from htsnet_jax.training.synthetic.imaging import Layers, ShapeDraws, log_uniform

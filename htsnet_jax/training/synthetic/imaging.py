@@ -1,6 +1,5 @@
 """Image operations for making synthetic anomalies: measuring, cutting out, drawing and moving."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from htsnet_jax.model.motion.flow import gradient_products, lucas_kanade
-from htsnet_jax.model.pooling import average_pool
+from htsnet_jax.model.operations import average_pool, exact_product
 
 _VELOCITY_WINDOW = 1.3
 """The velocity is measured where the squared distance in the blob's radii is below this."""
@@ -31,9 +30,6 @@ _BYTE_MEAN, _BYTE_DEVIATION = 127.5, 74
 
 Layers = list[Float[Array, "*frames side side"]]
 """A mask and its masked pixels. Stacking them would cost a CPU several copies."""
-
-exact_product = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
-"""An accelerator's default would round the pixels, and so mark what was changed."""
 
 
 class ShapeDraws(NamedTuple):

@@ -1,78 +1,105 @@
 """The synthetic phase: the encoder and the head learn from anomalies that each step makes."""
 
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-from jaxtyping import Array
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float
 
-from htsnet_jax.model.detector import Variables, with_params
-from htsnet_jax.model.encoding import Positions, positions_of
+from htsnet_jax.model.cue import Variables, with_params
+from htsnet_jax.model.detector import Detector
+from htsnet_jax.model.encoder import MOTION, Positions, positions_of
 from htsnet_jax.model.motion.encoder import PIXEL_LAYER
-from htsnet_jax.training.calibration import calibrate_motion
-from htsnet_jax.training.data.feed import Advance, Batch, feed
+from htsnet_jax.training.calibration import calibrate_cue
+from htsnet_jax.training.data.feed import Batches, Drawn
 from htsnet_jax.training.phase import Phase, Setup
-from htsnet_jax.training.schedule import Schedule, StepKeys, split_into
-from htsnet_jax.training.state import Losses, State, apply_gradients
+from htsnet_jax.training.state import Losses, Schedule, State, StepKeys, split_into
 from htsnet_jax.training.synthetic.crops import Crop, synthesise
-from htsnet_jax.training.synthetic.losses import synthetic_losses
 from htsnet_jax.training.synthetic.sampling import CropSampler
+from htsnet_jax.training.synthetic.sequences import make_sequences
+
+_NEGATIVE_WEIGHT = 8
+_IGNORED_LOGIT = -30.0
+
+
+class CropBatch(NamedTuple):
+    crops: Crop
+    positions: Positions
+
+
+def train_step(state: State, batch: CropBatch) -> tuple[State, Losses]:
+    def loss(variables: Variables) -> tuple[Losses, Any]:
+        return synthetic_losses(state.detector, _freeze_pixels(variables), batch, state.key)
+
+    state, losses, statistics = state.update(loss, ("encoder", "head"))
+    return state.with_statistics(statistics), losses
+
+
+def synthetic_losses(
+    detector: Detector, variables: Variables, batch: CropBatch, key: Array
+) -> tuple[Losses, Any]:
+    """The encoder's loss on the cells and the head's on sequences; and the new batch statistics."""
+    (crops, positions), keys = batch, split_into(StepKeys, key)
+    encoding, statistics = detector.encoder.encode_training(
+        variables, crops.pixels, positions, keys.dropout
+    )
+    # The head adapts to the encoder. The encoder learns from its cells' labels alone.
+    logit, feature = jax.lax.stop_gradient((encoding.logit, encoding.feature))
+    made = make_sequences(keys.sequences, logit, feature, crops.positive.any(axis=(1, 2)))
+    mask = jnp.ones_like(made.label)
+    logits = detector.head.on_windows(variables, made.logit, made.feature, mask, keys.head_dropout)
+    return {
+        "cells": cell_loss(encoding.heat, crops.positive, crops.negative),
+        "graph": optax.sigmoid_binary_cross_entropy(logits.mean(axis=1), made.label).mean(),
+    }, statistics
+
+
+def cell_loss(
+    heat: Float[Array, "n rows columns"],
+    positive: Bool[Array, "n rows columns"],
+    negative: Bool[Array, "n rows columns"],
+) -> Float[Array, ""]:
+    """Cross-entropy on each labelled cell, plus that on each crop's highest cells of either label.
+
+    A small anomaly weighs as much as a large one. The second part is there because a segment is
+    scored by its highest cells, so one false peak spoils it.
+    """
+    cells = (1, 2)
+    missed = (jax.nn.softplus(-heat) * positive).sum(cells) / jnp.maximum(positive.sum(cells), 1)
+    false = (jax.nn.softplus(heat) * negative).mean(cells)
+
+    def peak(where: Array) -> Array:
+        return jax.nn.logsumexp(jnp.where(where, heat, _IGNORED_LOGIT), axis=cells)
+
+    peaks = jax.nn.softplus(peak(negative)) + jax.nn.softplus(-peak(positive)) * positive.any(cells)
+    return (missed + _NEGATIVE_WEIGHT * false + peaks).mean() / 2
 
 
 @dataclass(frozen=True)
 class SyntheticPhase(Phase):
-    title = "synthetic"
+    def prepare(self, state: State) -> tuple[Schedule, Batches]:
+        return self.schedule, crop_batches(self.setup)
 
-    def start(self, state: State) -> AbstractContextManager[Advance]:
-        setup = self.setup
-        samplers = [crop_sampler(setup)]
-        return feed(
-            self.step,
-            self.schedule,
-            samplers,
-            setup.data.buffer,
-            setup.devices,
-            setup.config.machine,
+    def complete(self, state: State) -> State:
+        calibrated = calibrate_cue(
+            self.setup.encoder_model(state.variables), self.setup.data, MOTION
         )
-
-    def step(self, state: State, schedule: Schedule, patches: Batch) -> tuple[State, Losses]:
-        return self.learn(
-            state, schedule, *make_crops(self.setup, schedule.key(state.step), patches)
-        )
-
-    def learn(
-        self, state: State, schedule: Schedule, crops: Crop, positions: Positions
-    ) -> tuple[State, Losses]:
-        """The step from ready crops on."""
-        config, detector = self.setup.config, self.setup.detector
-        keys = split_into(StepKeys, schedule.key(state.step))
-
-        def loss(variables: Variables) -> tuple[Losses, Any]:
-            return synthetic_losses(detector, _freeze_pixels(variables), keys, crops, positions)
-
-        optimiser = schedule.optimiser(config)
-        state, losses, statistics = apply_gradients(state, optimiser, loss, ("encoder", "head"))
-        return state._replace(variables=state.variables | {"batch_stats": statistics}), losses
-
-    def finish(self, state: State) -> State:
-        calibrated = calibrate_motion(self.setup.motion_model(state.variables), self.setup.data)
         one_class = state.variables if self.setup.data.segments else {}
-        return state._replace(variables=calibrated, one_class=one_class)
+        return state.replace(variables=calibrated, one_class=one_class)
 
 
-def crop_sampler(setup: Setup) -> CropSampler:
+def crop_batches(setup: Setup) -> Batches:
+    def make(key: Array, _data: Any, patches: Drawn) -> CropBatch:
+        plan, pixels = setup.devices.split(patches)
+        positions = positions_of(plan.scene_corner, pixels.shape[2:], setup.data.spec.size)
+        crops = synthesise(split_into(StepKeys, key).synthesis, plan, pixels, setup.config.training)
+        return CropBatch(setup.devices.split(crops), positions)
+
     assert setup.data.blobs
-    return CropSampler(setup.config, setup.data.spec.size, setup.data.blobs, setup.devices)
-
-
-def make_crops(setup: Setup, step_key: Array, patches: Batch) -> tuple[Crop, Positions]:
-    """This step's training crops, and where they are in the frame."""
-    keys, (plan, pixels) = split_into(StepKeys, step_key), patches
-    plan, pixels = setup.devices.split((plan, pixels))
-    positions = positions_of(plan.scene_corner, pixels.shape[2:], setup.data.spec.size)
-    crops = synthesise(keys.synthesis, plan, pixels, setup.config.training)
-    return setup.devices.split(crops), positions
+    sampler = CropSampler(setup.config, setup.data.spec.size, setup.data.blobs, setup.devices)
+    return Batches(make, samplers=[sampler])
 
 
 def _freeze_pixels(variables: Variables) -> Variables:

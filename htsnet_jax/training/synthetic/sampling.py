@@ -16,8 +16,8 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 from htsnet_jax.config import CELL, Config
 from htsnet_jax.training.data.blobs import BlobIndex, Blobs
 from htsnet_jax.training.data.frame_buffer import FrameBuffer
-from htsnet_jax.training.schedule import StepKeys, split_into
 from htsnet_jax.training.sharding import Devices
+from htsnet_jax.training.state import StepKeys, split_into
 from htsnet_jax.training.synthetic.augmentations import Augmentation, augmentation_cycle
 from htsnet_jax.video.working_frames import Size
 
@@ -71,7 +71,7 @@ class CropPlan(NamedTuple):
         return self.corners[..., 0, :]
 
 
-class _Draws(NamedTuple):
+class _PlanDraws(NamedTuple):
     """Uniform random numbers for one crop."""
 
     speed_up: Array
@@ -95,7 +95,7 @@ class CropSampler:
 
     @property
     def side(self) -> int:
-        return min(self.config.training.crop, min(self.size) // CELL * CELL)
+        return crop_side(self.config, self.size)
 
     def choose(self, key: Array, step: Array, index: BlobIndex) -> CropPlan:
         key = split_into(StepKeys, key).sampling
@@ -103,7 +103,7 @@ class CropSampler:
         length = len(cycle.pasted)
         turns = (jnp.arange(batch) + step % length * batch) % length
         augmentations = jax.tree.map(lambda column: jnp.asarray(column)[turns], cycle)
-        draws = _Draws(*jax.random.uniform(key, (batch, len(_Draws._fields))).T)
+        draws = _PlanDraws(*jax.random.uniform(key, (batch, len(_PlanDraws._fields))).T)
         # A float32 has too few digits to reach every blob of a long recording.
         picks = jax.random.bits(jax.random.fold_in(key, 1), (batch, 3))
         return jax.vmap(partial(self._plan, index))(augmentations, draws, picks)
@@ -126,7 +126,9 @@ class CropSampler:
 
         return self.devices.load_split((*choices.frames.shape, self.side, self.side), own_part)
 
-    def _plan(self, index: BlobIndex, how: Augmentation, draws: _Draws, picks: Array) -> CropPlan:
+    def _plan(
+        self, index: BlobIndex, how: Augmentation, draws: _PlanDraws, picks: Array
+    ) -> CropPlan:
         frames, side, frame_size = self.config.footage.frames, self.side, jnp.array(self.size)
         blobs, whole, one_way = jax.tree.map(jnp.asarray, index)
         any_blob, scene_blob, crowd_blob = (picks % len(blobs.frame)).astype(jnp.int32)
@@ -172,6 +174,10 @@ class CropSampler:
             draws.backwards < backwards,
             one_way,
         )
+
+
+def crop_side(config: Config, size: Size) -> int:
+    return min(config.training.crop, min(size) // CELL * CELL)
 
 
 def patches_used(plan: CropPlan) -> Bool[np.ndarray, "*n patches"]:

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from htsnet_jax.config import Training
-from htsnet_jax.model.pooling import materialise
-from htsnet_jax.training.schedule import split_into
-from htsnet_jax.training.synthetic.imaging import exact_product, log_uniform, unit_noise
+from htsnet_jax.model.operations import exact_product, materialise
+from htsnet_jax.training.state import split_into
+from htsnet_jax.training.synthetic.imaging import log_uniform, unit_noise
 
 Frames = Float[Array, "n frames side side"]
 

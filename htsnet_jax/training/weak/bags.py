@@ -10,7 +10,7 @@ from jaxtyping import Array, Int, Shaped
 from htsnet_jax.training.data.frame_buffer import FrameBuffer
 from htsnet_jax.training.data.segment_index import SegmentIndex
 from htsnet_jax.training.phase import Setup
-from htsnet_jax.training.schedule import StepKeys, split_into
+from htsnet_jax.training.state import StepKeys, split_into
 
 
 class BagKeys(NamedTuple):

@@ -1,104 +1,140 @@
 """The classifier phase: the encoder learns from video-level labels, then from cleaned labels.
 
 If the run has synthetic anomalies, they stay in every step.
+
+A few labelled videos also teach their own quirks. If the one-class encoder already finds their
+anomalies, gentle fine-tuning and weight averaging do better on other videos. But with either, it
+could not learn an anomaly that it does not see at all. So `recall` decides how far it may move.
 """
 
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from flax import struct
+from jaxtyping import Array, Bool, Float
+from scipy.special import expit
 
-from htsnet_jax.model.detector import Variables
-from htsnet_jax.training.calibration import calibrate_motion
-from htsnet_jax.training.data.feed import Advance, Batch, Sampler, feed
+from htsnet_jax.model.cue import Variables, with_params
+from htsnet_jax.model.encoder import MOTION, Positions
+from htsnet_jax.scoring.stream import score_segments
+from htsnet_jax.training.calibration import calibrate_cue
+from htsnet_jax.training.data.feed import Batches, Drawn
 from htsnet_jax.training.data.segment_index import drawn_anomalous
 from htsnet_jax.training.phase import Phase, Setup
-from htsnet_jax.training.schedule import Schedule, StepKeys, split_into
-from htsnet_jax.training.state import Losses, State, apply_gradients
-from htsnet_jax.training.synthetic.losses import synthetic_losses
-from htsnet_jax.training.synthetic.phase import crop_sampler, make_crops
+from htsnet_jax.training.state import Losses, Schedule, State
+from htsnet_jax.training.synthetic.phase import CropBatch, crop_batches, synthetic_losses
 from htsnet_jax.training.weak.bags import BagKeys, BagSampler
-from htsnet_jax.training.weak.fine_tuning import averaged_if_as_good, fine_tuning_strength
-from htsnet_jax.training.weak.losses import bag_loss
 from htsnet_jax.training.weak.pseudo_labels import PseudoLabeller
+
+_MAX_RECALL_LOST = 0.1
+
+
+class BagBatch(struct.PyTreeNode):
+    """A random crop of each segment in some bags. Normal and anomalous videos alternate."""
+
+    views: tuple[Array, Positions | None]
+    cleaned: Float[Array, "videos segments"] | None
+    """The segments' cleaned labels, from the second round on."""
+    synthetic: CropBatch | None
+    videos: int = struct.field(pytree_node=False)
+    top_share: float = struct.field(pytree_node=False)
+    """The share of a bag's segments, highest-scoring first, that get the video's label."""
+
+
+def train_step(state: State, batch: BagBatch) -> tuple[State, Losses]:
+    encoder, trust = state.detector.encoder, state.config.weak.trust
+
+    def loss(variables: Variables) -> tuple[Losses, Any]:
+        losses: Losses = {}
+        if batch.synthetic:
+            losses, statistics = synthetic_losses(
+                state.detector, variables, batch.synthetic, state.key
+            )
+            # Whole frames are mostly empty, and would skew the crops' batch statistics.
+            encoding = encoder.encode(variables, *batch.views)
+        else:
+            dropout = BagKeys.of(state.key).dropout
+            encoding, statistics = encoder.encode_training(variables, *batch.views, dropout)
+        logits = encoding.logit.reshape(batch.videos, -1)
+        labels = bag_loss(logits, drawn_anomalous(batch.videos), batch.top_share)
+        if batch.cleaned is not None:
+            by_segment = optax.sigmoid_binary_cross_entropy(logits, batch.cleaned).mean()
+            labels = trust * by_segment + (1 - trust) * labels
+        return losses | {"labels": labels}, statistics
+
+    state, losses, statistics = state.update(loss, ("encoder",))
+    return state.with_statistics(statistics), losses
+
+
+def bag_loss(
+    logits: Float[Array, "videos segments"], anomalous: Bool[Array, " videos"], share: float
+) -> Float[Array, ""]:
+    """Cross-entropy of each video's highest-scoring segments against the video's label."""
+    top, _ = jax.lax.top_k(logits, max(1, round(share * logits.shape[1])))
+    return optax.sigmoid_binary_cross_entropy(top, anomalous[:, None]).mean()
 
 
 @dataclass(frozen=True)
 class ClassifierPhase(Phase):
-    title = "classifier"
-
     labeller: PseudoLabeller
     first_round: bool
     last_round: bool
 
-    def start(self, state: State) -> AbstractContextManager[Advance]:
-        setup = self.setup
-        schedule, top_share, videos = fine_tuning_strength(setup, self.schedule, state.one_class)
-        step = ClassifierStep(setup, top_share, cleaned=not self.first_round)
-        samplers: list[Sampler] = [BagSampler(setup, videos)]
-        if setup.data.blobs:
-            samplers.append(crop_sampler(setup))
-        return feed(
-            step, schedule, samplers, setup.data.buffer, setup.devices, setup.config.machine
-        )
+    def prepare(self, state: State) -> tuple[Schedule, Batches]:
+        setup, schedule, weak = self.setup, self.schedule, self.setup.config.weak
+        assert weak.bag
+        videos, top_share = weak.bag[0], weak.top_share
+        if state.one_class and recall(setup, state.one_class) < weak.novel_below:
+            schedule = schedule._replace(learning_rate=setup.config.training.learning_rate)
+            videos, top_share = videos * weak.novel_videos, min(1.0, 2 * top_share)
+        crops = crop_batches(setup) if setup.data.blobs else None
 
-    def finish(self, state: State) -> State:
+        def make(key: Array, cleaned: Array | None, bags: Drawn, *patches: Drawn) -> BagBatch:
+            segments = setup.devices.split(bags.values)
+            which = jax.random.randint(BagKeys.of(key).crops, (len(segments),), 0, setup.crop_count)
+            return BagBatch(
+                setup.detector.encoder.crop(segments, which),
+                None if cleaned is None else cleaned[bags.choice.segments],
+                crops.make(key, crops.data, *patches) if crops else None,
+                videos,
+                top_share,
+            )
+
+        cleaned = None if self.first_round else state.labels["cleaned"]
+        samplers = [BagSampler(setup, videos), *(crops.samplers if crops else ())]
+        return schedule, Batches(make, cleaned, samplers)
+
+    def complete(self, state: State) -> State:
         setup, variables = self.setup, state.variables
         if self.last_round and state.one_class:
             variables = averaged_if_as_good(setup, variables, state.one_class)
-        variables = calibrate_motion(setup.motion_model(variables), setup.data)
+        variables = calibrate_cue(setup.encoder_model(variables), setup.data, MOTION)
         label = self.labeller.relabel(variables).label
         labels = {"mean": label, "first": label} if self.first_round else {"mean": label}
-        return state._replace(variables=variables, labels=state.labels | labels)
+        return state.replace(variables=variables, labels=state.labels | labels)
 
 
-@dataclass(frozen=True)
-class ClassifierStep:
-    setup: Setup
-    top_share: float
-    """The share of a bag's segments, highest-scoring first, that get the video's label."""
-    cleaned: bool
-    """Whether the cleaned labels exist yet."""
+def averaged_if_as_good(setup: Setup, tuned: Variables, one_class: Variables) -> Variables:
+    """Moves the tuned encoder back towards the one-class one, unless that loses the anomalies."""
 
-    def __call__(
-        self, state: State, schedule: Schedule, bags: Batch, patches: Batch | None = None
-    ) -> tuple[State, Losses]:
-        config, detector = self.setup.config, self.setup.detector
-        key = schedule.key(state.step)
-        keys, segments = BagKeys.of(key), self.setup.devices.split(bags.values)
-        which = jax.random.randint(keys.crops, (len(segments),), 0, self.setup.crop_count)
-        views = detector.encoder.crop(segments, which)
-        synthetic = make_crops(self.setup, key, patches) if patches else None
+    def mix(new: Any, old: Any) -> Any:
+        return jax.tree.map(lambda a, b: a + setup.config.weak.keep * (b - a), new, old)
 
-        def loss(variables: Variables) -> tuple[Losses, Any]:
-            losses: Losses = {}
-            if synthetic:
-                step_keys = split_into(StepKeys, key)
-                losses, statistics = synthetic_losses(detector, variables, step_keys, *synthetic)
-                # Whole frames are mostly empty, and would skew the crops' batch statistics.
-                encoding = detector.encode(variables, *views)
-            else:
-                encoding, statistics = detector.encode_training(variables, *views, keys.dropout)
-            numbers = bags.choice.segments
-            labels = self._label_loss(encoding.logit.reshape(numbers.shape), numbers, state)
-            return losses | {"labels": labels}, statistics
+    encoder = mix(tuned["params"]["encoder"], one_class["params"]["encoder"])
+    statistics = mix(tuned["batch_stats"], one_class["batch_stats"])
+    averaged = with_params(tuned, encoder=encoder) | {"batch_stats": statistics}
+    lost = recall(setup, tuned) - recall(setup, averaged)
+    return averaged if lost <= _MAX_RECALL_LOST else tuned
 
-        optimiser = schedule.optimiser(config)
-        state, losses, statistics = apply_gradients(state, optimiser, loss, ("encoder",))
-        return state._replace(variables=state.variables | {"batch_stats": statistics}), losses
 
-    def _label_loss(
-        self,
-        logits: Float[Array, "videos segments"],
-        numbers: Int[Array, "videos segments"],
-        state: State,
-    ) -> Float[Array, ""]:
-        by_video = bag_loss(logits, drawn_anomalous(len(logits)), self.top_share)
-        if not self.cleaned:
-            return by_video
-        by_segment = optax.sigmoid_binary_cross_entropy(logits, state.labels["cleaned"][numbers])
-        trust = self.setup.config.weak.trust
-        return trust * by_segment.mean() + (1 - trust) * by_video
+def recall(setup: Setup, variables: Variables) -> float:
+    """The encoder's mean probability on the top segments of the anomalous training videos."""
+    model, found = setup.encoder_model(variables), []
+    for video in setup.data.anomalous_videos:
+        logits = np.sort(score_segments(model, video.segments()).cue_logits[MOTION])
+        count = max(1, round(setup.config.weak.top_share * len(logits)))
+        found.append(expit(logits[-count:]).mean())
+    return float(np.mean(found))

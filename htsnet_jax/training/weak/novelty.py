@@ -1,44 +1,53 @@
 """Fills the novelty cue's memory, and fits how much its distance says about a video's label."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from htsnet_jax.config import Config
-from htsnet_jax.model.novelty import Memory, NoveltyCue
-from htsnet_jax.model.projection import unit_scale
+from htsnet_jax.model.cue import Columns
+from htsnet_jax.model.features import NoveltyCue, unit_scale
 from htsnet_jax.ranges import true_ranges
-from htsnet_jax.scoring.overlap import Columns, OverlappedStage, concatenate
+from htsnet_jax.scoring.stages import StreamedStage, call_compiled, concatenate, take
 from htsnet_jax.training.data.cache import CachedVideo
 from htsnet_jax.training.data.training_set import Part, TrainingSet
+from htsnet_jax.training.phase import CueTraining, Setup
+from htsnet_jax.video.segments import stack_padded
 
 _SAMPLE = 4096
 """Each half of the prototypes comes from about this many normal segments."""
 _PIECE = 32
+_CLUSTER_ROUNDS = 10
 _PRIOR = 0.1
 """The prior variance of the slope, for a distance of unit spread. A few videos prove little."""
 
 
+Memory = dict[str, Any]
+
+
+def novelty_training(cue: NoveltyCue, setup: Setup) -> CueTraining:
+    return CueTraining(memory=partial(fit_novelty, cue, setup.data, setup.config))
+
+
 def fit_novelty(cue: NoveltyCue, data: TrainingSet, config: Config) -> Memory:
-    """It takes no gradient step, so the memory is ready before the first phase.
+    """The cue's memory. It takes no gradient step, so it is ready before the first phase.
 
     Each half of the normal footage gives half of the prototypes. To fit the slope, a video is
     measured against the other half's, since its own would make every normal video look familiar.
     """
     rng, settings = np.random.default_rng(config.seed), cue.settings
     parts = list(data.normal_parts(held_out=False))
-    halves = parts[: -(-len(parts) // 2)], parts[len(parts) // 2 :]
+    halves = parts[: (len(parts) + 1) // 2], parts[len(parts) // 2 :]
     samples = [np.asarray(unit_scale(_sample(half, rng))) for half in halves]
     mean, spread = np.concatenate(samples).mean(axis=0), np.concatenate(samples).std(axis=0)
     spread += 0.01 * spread.mean() + 1e-6
     directions = rng.standard_normal((len(mean), settings.width), np.float32)
     projection = directions / (spread[:, None] * directions.size**0.5)
-    counts = -(-settings.memory // 2), settings.memory // 2
+    counts = (settings.memory + 1) // 2, settings.memory // 2
     prototypes = [
         _cluster((rows - mean) @ projection, count, rng)
         for rows, count in zip(samples, counts, strict=True)
@@ -72,30 +81,31 @@ def _sample(parts: Sequence[Part], rng: np.random.Generator) -> Float[np.ndarray
 def _cluster(
     nodes: Float[np.ndarray, "n width"], count: int, rng: np.random.Generator
 ) -> Float[np.ndarray, "count width"]:
-    from scipy.cluster.vq import kmeans2
+    """K-means, in which an empty cluster keeps its centre. SciPy's own would warn of each."""
+    from scipy.cluster.vq import vq
 
-    starts = nodes[rng.choice(len(nodes), count, replace=len(nodes) < count)]
-    with warnings.catch_warnings(action="ignore"):  # An empty cluster keeps its start.
-        return kmeans2(nodes, starts, minit="matrix")[0]
+    centres = nodes[rng.choice(len(nodes), count, replace=len(nodes) < count)]
+    for _ in range(_CLUSTER_ROUNDS):
+        nearest, _ = vq(nodes, centres)
+        for cluster in np.unique(nearest):
+            centres[cluster] = nodes[nearest == cluster].mean(axis=0)
+    return centres
 
 
 def _distances(
     cue: NoveltyCue, memory: Memory, video: CachedVideo, usable: np.ndarray
 ) -> Iterator[Float[np.ndarray, " _segments"]]:
-    def measure(columns: Columns, count: int) -> Columns:
-        return {"distance": np.asarray(_measure(cue, memory, columns["rows"], count))}
+    variables = {"memory": {cue.name: memory}}
+
+    def encode(rows: np.ndarray) -> Columns:
+        nodes = call_compiled(cue.encode, variables, stack_padded(list(rows), _PIECE), None)
+        return take(nodes, slice(len(rows))) | {"valid": np.ones(len(rows), bool)}
 
     for start, stop in true_ranges(usable).tolist():
-        stage = OverlappedStage(measure, cue.settings.reach, _PIECE)
-        done = stage.push({"rows": video.read(start, stop)[:, :1]}) + stage.flush()
+        rows = video.read(start, stop)[:, :1]
+        chunks = (encode(rows[i : i + _PIECE]) for i in range(0, len(rows), _PIECE))
+        done = StreamedStage(cue.stages[0], variables, _PIECE, {}).push(chunks, end=True)
         yield concatenate(done)["distance"]
-
-
-@partial(jax.jit, static_argnums=0)
-def _measure(
-    cue: NoveltyCue, memory: Memory, rows: Float[Array, "n 1 d"], count: Array
-) -> Float[Array, " n"]:
-    return cue.distance(memory, cue.embed(memory, rows), jnp.arange(len(rows)) < count)
 
 
 def _slope(videos: list[tuple[np.ndarray, bool]], top_share: float) -> float:

@@ -34,7 +34,7 @@ _UNSET_YEAR = 2000
 
 
 @dataclass(frozen=True)
-class Timeline:
+class PacketIndex:
     """A file's frames, going by its packets."""
 
     times: Float[np.ndarray, " frames"]
@@ -123,14 +123,14 @@ def _nal_headers(data: bytes) -> list[int]:
     return [unit[0] for unit in data.split(b"\0\0\1")[1:] if unit]
 
 
-def scan(source: Source) -> Timeline:
+def scan(source: Source) -> PacketIndex:
     """Refuses a file that is truncated, or whose clock is absent or beyond repair."""
     stat = source.path.stat() if source.path.exists() else None
     return _scan(source.path, source.fps, stat and (stat.st_ino, stat.st_size, stat.st_ctime_ns))
 
 
 @lru_cache(maxsize=64)
-def _scan(path: Path, fps: float | None, _version: object) -> Timeline:
+def _scan(path: Path, fps: float | None, _version: object) -> PacketIndex:
     import av
 
     shown, decoded, keys, end_s, cut = [], [], [], 0.0, False
@@ -157,7 +157,7 @@ def _scan(path: Path, fps: float | None, _version: object) -> Timeline:
                 "Copy or export it again."
             )
         stamps = np.array([shown, decoded], float) * units[stream.index]
-        return Timeline(*_clock(path, fps, container, *stamps), np.flatnonzero(keys))
+        return PacketIndex(*_clock(path, fps, container, *stamps), np.flatnonzero(keys))
 
 
 def _ends_early(path: Path, container: Any, count: int, end_s: float) -> bool:
@@ -188,7 +188,7 @@ def _clock(
     shown: Float[np.ndarray, " n"],
     decoded: Float[np.ndarray, " n"],
 ) -> tuple[Float[np.ndarray, " n"], Int[np.ndarray, " n"] | None, list[str]]:
-    """The times, positions and warnings of a Timeline."""
+    """The times, positions and warnings of a PacketIndex."""
     count, warnings = len(shown), []
     kind = container.format.name
     raw = lacks_timestamps(container)

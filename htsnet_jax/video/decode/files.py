@@ -10,7 +10,7 @@ import numpy as np
 
 from htsnet_jax.console import log
 from htsnet_jax.errors import UserError
-from htsnet_jax.video.decode.containers import Timeline, holds_picture, open_container, scan
+from htsnet_jax.video.decode.containers import PacketIndex, holds_picture, open_container, scan
 from htsnet_jax.video.decode.frame import GLANCE_ROWS, Frame, LazyPicture, Picture
 from htsnet_jax.video.sources import Source
 
@@ -23,7 +23,7 @@ _THREADS = 16
 _converters = threading.local()
 
 _Placed = tuple[int, LazyPicture | None, str]
-"""A frame's position in the timeline, its picture, and its fault."""
+"""A frame's position in the video, its picture, and its fault."""
 
 
 @dataclass(frozen=True)
@@ -75,39 +75,39 @@ def _converted(frame: Any, job: str, **wanted: Any) -> Any:
 
 def file_frames(source: Source, quiet: bool, start_s: float = 0.0) -> Iterator[Frame]:
     """Decoding begins at a key frame before `start_s`, and the frames before that seem broken."""
-    timeline = scan(source)
-    for warning in [] if quiet else timeline.warnings:
+    packets = scan(source)
+    for warning in [] if quiet else packets.warnings:
         log.warning(f"{source.path}: {warning}")
-    for number, (position, picture, fault) in enumerate(_since(source, timeline, start_s)):
-        time_s = number / source.fps if source.fps else float(timeline.times[position])
-        yield Frame(time_s, position / len(timeline.times), picture, fault)
+    for number, (position, picture, fault) in enumerate(_since(source, packets, start_s)):
+        time_s = number / source.fps if source.fps else float(packets.times[position])
+        yield Frame(time_s, position / len(packets.times), picture, fault)
 
 
-def _since(source: Source, timeline: Timeline, start_s: float) -> Iterator[_Placed]:
-    earlier = timeline.keys[timeline.times[timeline.keys] <= start_s - _REORDERING_S]
+def _since(source: Source, packets: PacketIndex, start_s: float) -> Iterator[_Placed]:
+    earlier = packets.keys[packets.times[packets.keys] <= start_s - _REORDERING_S]
     if len(earlier) > 1:
-        frames, passed = _in_place(source, timeline, int(earlier[-1])), []
+        frames, passed = _in_place(source, packets, int(earlier[-1])), []
         for position, picture, fault in frames:
             passed.append((position, picture, fault))
-            if timeline.times[position] > start_s:
+            if packets.times[position] > start_s:
                 break
             if picture:
                 return chain(passed, frames)
     # With intra refresh, pictures come only a while after a key frame.
-    return _in_place(source, timeline, int(earlier[:-1].max(initial=0)))
+    return _in_place(source, packets, int(earlier[:-1].max(initial=0)))
 
 
 def _in_place(
-    source: Source, timeline: Timeline, first: int, threads: bool = True
+    source: Source, packets: PacketIndex, first: int, threads: bool = True
 ) -> Iterator[_Placed]:
-    position, count, matrix, failed = 0, len(timeline.times), None, False
+    position, count, matrix, failed = 0, len(packets.times), None, False
     with open_container(source.path) as container:
         stream = container.streams.video[0]
         codec, aspect = stream.codec_context, float(stream.sample_aspect_ratio or 1)
         if threads := threads and codec.width * codec.height >= _THREADED_PIXELS:
             # A camera's frame has one slice, so slice threads alone would be idle.
             codec.thread_type, codec.thread_count = "AUTO", _THREADS
-        known = timeline.positions if codec.has_b_frames else None
+        known = packets.positions if codec.has_b_frames else None
 
         def dropped(stop: int) -> Iterator[tuple[int, None, str]]:
             # A lone packet that gives no frame and no error is a second field, or is never shown.
@@ -134,8 +134,8 @@ def _in_place(
                 yield position - 1, DecodedPicture(frame, aspect, matrix), ""
         if threads and position < count:
             # An error among the last frames costs all that the threads still held.
-            key = int(timeline.keys[timeline.keys < position - _THREADS].max(initial=0))
-            again = _in_place(source, timeline, key, threads=False)
+            key = int(packets.keys[packets.keys < position - _THREADS].max(initial=0))
+            again = _in_place(source, packets, key, threads=False)
             yield from (own for own in again if own[0] >= position)
         else:
             yield from dropped(count)

@@ -1,6 +1,5 @@
 """Reads a folder of numbered pictures as a video."""
 
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -75,11 +74,10 @@ def _white(files: list[Path]) -> float:
 
 def _read(path: Path) -> np.ndarray | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            with Image.open(path) as header:
-                refuse_huge(path, header.height, header.width)
-                mode = None if header.mode.startswith(("L", "I", "F")) else "RGB"
-            return iio.imread(path, plugin="pillow", index=0, mode=mode, rotate=True)
+        with Image.open(path) as header:
+            refuse_huge(path, header.height, header.width)
+            mode = None if header.mode.startswith(("L", "I", "F")) else "RGB"
+        return iio.imread(path, plugin="pillow", index=0, mode=mode, rotate=True)
     except Image.DecompressionBombError:
         raise UserError(f"{path} is larger than 8K. Scale it down.") from None
     except (OSError, ValueError, SyntaxError):
