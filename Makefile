@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint accelerator-check
 
 demo: $(VENV)/installed
-	$(BIN)/htsnet train --out runs/demo
+	$(BIN)/htsnet train --config offline --out runs/demo
 
 test: $(VENV)/installed
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder

@@ -22,7 +22,7 @@ import numpy as np
 
 MIN_AUC, MAX_DIFFERENCE = 0.95, 1e-3
 AUCS = "auc_float32", "auc_bfloat16"
-STEPS = "--steps", 1000, "--appearance.steps", 500
+STEPS = "--config", "offline", "--steps", 1000, "--appearance.steps", 500
 
 
 def python(*arguments: Any, **variables: str) -> str:

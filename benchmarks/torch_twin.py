@@ -28,7 +28,6 @@ from htsnet_jax.system import usable_cores
 from htsnet_jax.throughput import workloads
 from htsnet_jax.throughput.workloads import measure_rate
 from htsnet_jax.training.sharding import Devices
-from htsnet_jax.training.state import StepKeys, split_into
 from htsnet_jax.training.synthetic.sequences import SequenceDraws
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -102,7 +101,7 @@ def main(name: str | None = None) -> None:
         state, _ = learn(state, made)
     key, variables = state.key, jax.device_get(state.variables)
     draws, rate = (
-        SequenceDraws.of(split_into(StepKeys, key).sequences),
+        SequenceDraws.of(jax.random.split(key, 3)[2]),
         float(phase.schedule.rate(0)),
     )
     batch = [to_torch(x) for x in (*made[0], *made[1], *draws)]

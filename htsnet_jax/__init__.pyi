@@ -14,7 +14,7 @@ from .commands.watch import watch as watch
 from .config import Config as Config
 from .config_files import load_config as load_config
 from .datasets.download import download as download
-from .errors import UserError as UserError
+from .messages import UserError as UserError
 
 __version__: str
 _forked_after_jax: bool

@@ -2,17 +2,18 @@
 
 import functools
 import inspect
+import math
 import numbers
 import os
 import re
 import reprlib
 from collections.abc import Callable, Iterable
 from types import NoneType, UnionType
-from typing import Any, ParamSpec, TypeVar, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
 
 import numpy as np
 
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 
 PathArgument = str | os.PathLike[str]
 PathArguments = PathArgument | Iterable[PathArgument]
@@ -36,24 +37,48 @@ _NAMES: dict[Any, str] = {
 _URL = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)
 
 
+class Limit(NamedTuple):
+    """It goes into the annotation of a setting or an argument. None is always within it."""
+
+    wanted: str
+    holds: Callable[[Any], Any]
+
+
+T = TypeVar("T")
+Positive = Annotated[T, Limit("above 0", lambda x: 0 < x < math.inf)]
+NotNegative = Annotated[T, Limit("0 or more, and below 2**31", lambda x: 0 <= x < 2**31)]
+Finite = Annotated[T, Limit("a finite number", math.isfinite)]
+Sizes = Annotated[T, Limit("a list of numbers above 0", lambda sizes: min(sizes, default=0) > 0)]
+Share = Annotated[float, Limit("from 0 to 1", lambda x: 0 <= x <= 1)]
+PositiveShare = Annotated[T, Limit("above 0 and at most 1", lambda x: 0 < x <= 1)]
+
+
 def require_type(what: str, value: Any, annotation: Any) -> None:
-    if not _conforms(value, annotation):
-        raise UserError(f"{what} is {reprlib.repr(value)}; it must be {_describe(annotation)}.")
+    kind, *limits = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
+    if not _conforms(value, kind):
+        raise UserError(f"{what} is {reprlib.repr(value)}; it must be {_describe(kind)}.")
+    for limit in limits if value is not None else ():
+        require(what, value, limit.holds(value), limit.wanted)
+
+
+def require(what: str, value: Any, holds: bool, wanted: str) -> None:
+    if not holds:
+        raise UserError(f"{what} is {value}; it must be {wanted}.")
 
 
 def refuse_url(what: str, path: PathArgument) -> None:
     """The message shows only the URL's scheme, since the rest may hold a password."""
     if match := _URL.match(os.fspath(path)):
+        advice = "Mount the bucket or share as a folder, or copy the files, and give that path."
+        if match[1].startswith(("rtsp", "http")):
+            advice += " `htsnet watch` scores a camera's stream."
         raise UserError(
-            f"{what} is a URL ({match[1]}://...), but it must be a path on this machine. "
-            "Mount the bucket or share as a folder, or copy the files, and give that path."
-            + " `htsnet watch` scores a camera's stream."
-            * match[1].startswith(("rtsp", "http"))
+            f"{what} is a URL ({match[1]}://...), but it must be a local path. {advice}"
         )
 
 
 def checked(command: Callable[P, R]) -> Callable[P, R]:
-    """Makes a public function raise UserError for a wrong type, or a URL in place of a path."""
+    """Makes a public function raise UserError for a wrong type or value, or a URL as a path."""
     signature = inspect.signature(command)
 
     @functools.wraps(command)
@@ -65,7 +90,13 @@ def checked(command: Callable[P, R]) -> Callable[P, R]:
             options = get_args(annotation) if get_origin(annotation) is UnionType else [annotation]
             if any(get_origin(o) is Iterable for o in options) and _is_collection(value):
                 bound.arguments[name] = value = list(value)  # A generator can be read only once.
-            require_type(f"The argument {name} of {command.__name__}()", value, annotation)
+            limited = get_origin(annotation) is Annotated  # These can come from the command line.
+            what = (
+                f"--{name.replace('_', '-')}"
+                if limited
+                else f"The argument {name} of {command.__name__}()"
+            )
+            require_type(what, value, annotation)
             if os.PathLike[str] in options:
                 paths = value if isinstance(value, list) else [value]
                 for path in (path for path in paths if isinstance(path, str | os.PathLike)):

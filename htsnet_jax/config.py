@@ -1,15 +1,23 @@
 """Every setting, with its default and its limits. Lengths are in working pixels."""
 
 import dataclasses
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
+from typing import Annotated, Any
 
 import numpy as np
 
-from htsnet_jax.checks import refuse_url, require_type
-from htsnet_jax.errors import UserError
+from htsnet_jax.checks import (
+    Limit,
+    NotNegative,
+    Positive,
+    PositiveShare,
+    Share,
+    Sizes,
+    refuse_url,
+    require,
+    require_type,
+)
+from htsnet_jax.messages import UserError
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as fractions of the frame."""
@@ -25,6 +33,7 @@ USER_SETTINGS = {
     "footage.": ("max_rows", "crop", "ignore", "gap_s", "stabilise"),
     "encoder.": ("backbone", "precision", "width"),
     "appearance.": ("enabled", "memory", "accept_after_s", "persist_s", "join_s", "steps"),
+    "patches.": ("backbone", "rows", "persist_s"),
     "novelty.": ("enabled",),
     "training.": ("batch", "learning_rate", "one_way", "max_footage_mb"),
     "weak.": ("rounds", "classifier_steps", "learning_rate"),
@@ -35,25 +44,15 @@ _NOT_DECIDING = "machine.", "table."
 _CUE_SWITCHES = "appearance.enabled", "novelty.enabled"
 
 
-class _Limit(NamedTuple):
-    wanted: str
-    holds: Callable[[Any], Any]
-
-
-T = TypeVar("T")
-Positive = Annotated[T, _Limit("above 0", lambda x: 0 < x < math.inf)]
-NotNegative = Annotated[T, _Limit("0 or more, and below 2**31", lambda x: 0 <= x < 2**31)]
-Share = Annotated[float, _Limit("from 0 to 1", lambda x: 0 <= x <= 1)]
-PositiveShare = Annotated[float, _Limit("above 0 and at most 1", lambda x: 0 < x <= 1)]
-Dropout = Annotated[float, _Limit("0 or more, and below 1", lambda x: 0 <= x < 1)]
-Sizes = Annotated[T, _Limit("a list of numbers above 0", lambda sizes: min(sizes, default=0) > 0)]
-_BOX = _Limit(
+Dropout = Annotated[float, Limit("0 or more, and below 1", lambda x: 0 <= x < 1)]
+_BOX = Limit(
     "[left, top, right, bottom] in fractions from 0 to 1",
     lambda box: 0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1,
 )
-_BOXES = _Limit(f"a list of {_BOX.wanted}", lambda boxes: all(map(_BOX.holds, boxes)))
-_SCALES = _Limit("a list of 1, 2 or 4", lambda scales: scales and set(scales) <= {1, 2, 4})
-_BAG = _Limit("at least [2, 1]", lambda bag: bag[0] >= 2 and bag[1] >= 1)
+_BOXES = Limit(f"a list of {_BOX.wanted}", lambda boxes: all(map(_BOX.holds, boxes)))
+_SCALES = Limit("a list of 1, 2 or 4", lambda scales: scales and set(scales) <= {1, 2, 4})
+_SHARE = Limit("from 0 to 1", lambda share: 0 <= share <= 1)
+_BAG = Limit("at least [2, 1]", lambda bag: bag[0] >= 2 and bag[1] >= 1)
 
 
 @dataclass(frozen=True)
@@ -61,22 +60,18 @@ class _Section:
     """A group of settings. Each must have its annotated type, and lie within its limit."""
 
     def __post_init__(self) -> None:
-        for name, kind in get_type_hints(type(self)).items():
-            value = getattr(self, name)
-            require_type(f"The setting {self.prefix}{name}", value, kind)
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            require_type(f"The setting {self.prefix}{field.name}", value, field.type)
             if isinstance(value, np.generic):  # YAML and JSON cannot store these.
-                object.__setattr__(self, name, value.item())
-            for limit in getattr(type(self).__annotations__[name], "__metadata__", ()):
-                self._require(name, value is None or limit.holds(value), limit.wanted)
+                object.__setattr__(self, field.name, value.item())
 
     @property
     def prefix(self) -> str:
         return f"{type(self).__name__.lower()}."
 
     def _require(self, name: str, holds: bool, wanted: str) -> None:
-        if not holds:
-            value = getattr(self, name)
-            raise UserError(f"The setting {self.prefix}{name} is {value}; it must be {wanted}.")
+        require(f"The setting {self.prefix}{name}", getattr(self, name), holds, wanted)
 
 
 @dataclass(frozen=True)
@@ -89,7 +84,7 @@ class Footage(_Section):
     """The part of the frame to use: [left, top, right, bottom] in fractions of the frame."""
     ignore: Annotated[tuple[Box, ...], _BOXES] = ()
     """Areas to blank out, such as a clock: a list of boxes like crop."""
-    frames: Annotated[int, _Limit("odd and at least 3", lambda n: n >= 3 and n % 2)] = 5
+    frames: Annotated[int, Limit("odd and at least 3", lambda n: n >= 3 and n % 2)] = 5
     """Frames in a segment; an odd number."""
     gap_s: Positive[float] = 0.2
     """Seconds between the frames of a segment."""
@@ -121,7 +116,7 @@ class Encoder(_Section):
 
     backbone: str | None = None
     """Use a frozen ResNet-18 in place of the CNN: a Hugging Face name, or a folder."""
-    precision: Annotated[str, _Limit(" or ".join(PRECISIONS), PRECISIONS.__contains__)] = "float32"
+    precision: Annotated[str, Limit(" or ".join(PRECISIONS), PRECISIONS.__contains__)] = "float32"
     """The encoder computes in float32 or bfloat16. Weights, graphs and losses stay float32."""
     width: Positive[int] = 32
     """Channels of the convolutions, and the length of a segment's feature vector."""
@@ -149,7 +144,10 @@ class Appearance(_Section):
 
     enabled: bool = True
     """Use this cue. It needs frames, no backbone, and training.synthesis true."""
-    max_rows: Annotated[int, _Limit("at least 16", lambda rows: rows >= 16)] = 48
+    learned: bool | None = None
+    """Beside the pretrained patches, also train a network that compares stills. Null means only
+    with an hour of footage or more. Without patches, it is always trained."""
+    max_rows: Annotated[int, Limit("at least 16", lambda rows: rows >= 16)] = 48
     """Frames are halved until they have at most this many rows, to make a still."""
     still_gap_s: Positive[float] = 1.2
     """A still is the median of five frames this many seconds apart, which removes passers-by."""
@@ -157,16 +155,16 @@ class Appearance(_Section):
     """The number of normal stills that the model keeps."""
     neighbours: int = 3
     """A still is compared with this many of the most similar stills in the memory."""
-    accept_after_s: Annotated[
-        float | None, _Limit("from 10 to 3600", lambda s: 10 <= s <= 3600)
-    ] = 300.0
+    accept_after_s: Annotated[float | None, Limit("from 10 to 3600", lambda s: 10 <= s <= 3600)] = (
+        300.0
+    )
     """A change that stays this many seconds stops being an anomaly. With null, it never does."""
     width: Positive[int] = 16
     """Channels of the network that compares two stills."""
     persist_s: Positive[float] = 2.8
-    """This cue's logit is its lowest over this many seconds, so a change must last that long."""
-    margin: NotNegative[float] = 70.0
-    """With n held-out segments, logits up to margin / sqrt(n) above theirs count as normal."""
+    """The network's logit is its lowest over this many seconds, so a change must last that long."""
+    margin: NotNegative[float] = 30.0
+    """With no footage at all, the network's logits up to this would count as normal."""
     normal_slope: Positive[float] = 0.4
     """A factor on how far a logit is below normal, so that faint changes still rank by size."""
     join_s: NotNegative[float] = 30.0
@@ -183,6 +181,41 @@ class Appearance(_Section):
         self._require(
             "neighbours", 0 < self.neighbours <= self.memory, "from 1 to appearance.memory"
         )
+
+
+@dataclass(frozen=True)
+class Patches(_Section):
+    """The pretrained patches of the appearance cue."""
+
+    backbone: str | None = "facebook/dinov2-small"
+    """A DINOv2 model's Hugging Face name, or its folder. With null, nothing is downloaded, and the
+    cue learns to compare grey stills."""
+    rows: Positive[int] = 16
+    """Rows of patches that a frame is cut into. More find smaller things, and take longer."""
+    every: Positive[int] = 4
+    """DINOv2 looks at one frame in this many segments."""
+    taps: Sizes[tuple[int, ...]] = (3, 6, 9)
+    """A patch is described by its tokens after these numbers of blocks."""
+    width: Positive[int] = 256
+    """The tokens are shortened to this length."""
+    frames: Positive[int] = 96
+    """The memory's patches come from at most this many normal frames."""
+    relit: NotNegative[int] = 32
+    """It also takes patches from this many copies of them, in other light."""
+    memory: Positive[int] = 4096
+    """The number of normal patches that the model keeps."""
+    max_rows: Annotated[int, Limit("at least 16", lambda rows: rows >= 16)] = 100
+    """Frames are halved until they have at most this many rows, to find what has changed."""
+    still_gap_s: Positive[float] = 0.8
+    """A still is the median of five frames this many seconds apart, which removes passers-by."""
+    persist_s: Positive[float] = 3.6
+    """A change must last this many seconds, and counts in full once it lasts twice as long."""
+    min_change: NotNegative[float] = 0.06
+    """DINOv2 runs only if a cell has changed by this much, in the logarithm of its pixels."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        refuse_url("patches.backbone", self.backbone or "")
 
 
 @dataclass(frozen=True)
@@ -279,7 +312,7 @@ class Training(_Section):
 
     batch: Positive[int] = 48
     """Crops in a step, over all devices together."""
-    crop: Annotated[int, _Limit("16, 20, 24, ...", lambda n: n % CELL == 0 and n >= 16)] = 48
+    crop: Annotated[int, Limit("16, 20, 24, ...", lambda n: n % CELL == 0 and n >= 16)] = 48
     """The side of a training crop, in pixels."""
     learning_rate: Positive[float | None] = None
     """The peak learning rate of the first phase. Null means 0.004, or 0.0005 for features."""
@@ -295,6 +328,12 @@ class Training(_Section):
     """The share of crops that get a motionless box in front, which the motion cue must ignore."""
     disturbed: Share = 0.05
     """The share of crops that get each of: strong noise, rain, and what is left of a shake."""
+    snow: Annotated[float | None, _SHARE] = None
+    """The share of crops in which it snows. Null means 0.1 with 3,000 steps or more, and else 0."""
+    threads: Annotated[float | None, _SHARE] = None
+    """The share with a thread that sways at the lens. Null means half as many."""
+    relit: Share = 0.15
+    """The share of crops that a pool of light or a shadow crosses."""
     low_rate: Share = 0.12
     """The share of crops that are made to look like footage of half the frame rate."""
     one_way: Positive[int | None] = 10
@@ -318,7 +357,7 @@ class Weak(_Section):
     """The peak learning rate after the first phase. Null means 0.001, or 0.0003 for features."""
     bag: Annotated[tuple[int, int] | None, _BAG] = None
     """Videos in a step, and segments from each. Null means [2, 6], or [32, 32] for features."""
-    top_share: PositiveShare = 0.17
+    top_share: PositiveShare[float] = 0.17
     """The share of a video's segments, highest-scoring first, that get the video's label."""
     trust: Share = 0.5
     """From the second round on, the weight of the cleaned labels against the video labels."""
@@ -328,7 +367,7 @@ class Weak(_Section):
     """In that case a step also takes this many times as many videos."""
     keep: Share = 0.5
     """The weight of the one-class encoder when it is averaged with the fine-tuned one."""
-    confident: PositiveShare = 0.3
+    confident: PositiveShare[float] = 0.3
     """The share of an anomalous video's segments in the confident set H of eq. 8."""
     indirect: NotNegative[float] = 1.0
     """The weight of the indirect loss L_I in eq. 7."""
@@ -348,14 +387,16 @@ class Weak(_Section):
 class Alarm(_Section):
     """How scores become events."""
 
-    holdout: Annotated[float, _Limit("above 0 and at most 0.5", lambda x: 0 < x <= 0.5)] = 0.1
+    holdout: Annotated[float, Limit("above 0 and at most 0.5", lambda x: 0 < x <= 0.5)] = 0.1
     """The share of the normal footage that is held out of training, to set the threshold."""
     stretches: Positive[int | None] = 12
     """The held-out footage is in at most this many stretches. With null, each is about 10 s."""
     false_events_per_hour: Positive[float | None] = 1.0
     """The rate to aim for, given an hour of normal footage or more. Null always uses quantile."""
-    quantile: PositiveShare = 0.96
-    """With less footage, the threshold is based on this quantile of the held-out scores."""
+    quantile: PositiveShare[float] = 0.96
+    """With less footage, a cue's normal level is this quantile of its logits."""
+    trust_s: Positive[float] = 45.0
+    """With this much footage, a cue's centre is half-way from its general value to that level."""
     min_segments: Positive[int] = 2
     """An event lasts at least this many segments."""
 
@@ -443,6 +484,7 @@ class Config(_Section):
     flow: Flow = Flow()
     encoder: Encoder = Encoder()
     appearance: Appearance = Appearance()
+    patches: Patches = Patches()
     novelty: Novelty = Novelty()
     graph: Graph = Graph()
     training: Training = Training()
@@ -481,8 +523,11 @@ def is_for_users(name: str) -> bool:
 def deciding_settings(config: Config) -> dict[str, Any]:
     """The settings that decide a run's result. Those of a cue that is turned off do not."""
     flat = flatten(config)
-    switches = {name: flat[name] for name in _CUE_SWITCHES}
-    unused = [name.removesuffix("enabled") for name, enabled in switches.items() if not enabled]
+    switches = {name: flat[name] for name in (*_CUE_SWITCHES, "patches.backbone")}
+    unused = [name.partition(".")[0] + "." for name, used in switches.items() if not used]
+    if not config.appearance.enabled:
+        unused.append("patches.")
+        del switches["patches.backbone"]
     return {k: v for k, v in flat.items() if not k.startswith((*_NOT_DECIDING, *unused))} | switches
 
 

@@ -13,8 +13,8 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 from htsnet_jax.checks import PathArgument, checked
 from htsnet_jax.config import Config, Variant, flatten, with_settings
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import read_lines
+from htsnet_jax.messages import UserError
 from htsnet_jax.migrations import upgrade_file
 
 _PACKAGE = Path(__file__).parent

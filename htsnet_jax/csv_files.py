@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import read_lines
+from htsnet_jax.messages import UserError
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 

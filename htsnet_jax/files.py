@@ -18,8 +18,7 @@ import filelock
 import numpy as np
 import psutil
 
-from htsnet_jax.console import log
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError, log
 
 _HASH = "content.sha256"
 PARTIAL, LOCK = ".partial-", ".lock"

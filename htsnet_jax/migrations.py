@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import read_json
+from htsnet_jax.messages import UserError
 
 Values = dict[str, Any]
 
@@ -69,6 +69,14 @@ MIGRATIONS = {
         record=lambda record, _: _name_the_input(record) | {"encoder": None},
     ),
     2: Migration(
+        added={
+            "training.relit": 0.0,
+            "training.snow": 0.0,
+            "training.threads": 0.0,
+            "patches.backbone": None,
+            "appearance.learned": True,
+            "alarm.trust_s": 45.0,
+        },
         removed={"fps_for_files": True, "encoder.exceptions": 0, "appearance.added": 0},
         record=lambda record, settings: record | {"own_clocks": not settings["fps_for_files"]},
     ),

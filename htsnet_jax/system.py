@@ -18,8 +18,7 @@ import psutil
 
 import htsnet_jax
 from htsnet_jax.config import Machine
-from htsnet_jax.console import log
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError, log
 
 
 def cache_folder(machine: Machine) -> Path:

@@ -9,7 +9,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 import htsnet_jax
-from htsnet_jax.console import log
+from htsnet_jax.messages import log
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.videos import score_video
 from htsnet_jax.video.sources import Source
@@ -27,9 +27,10 @@ QUICK_XLA = [
     "--xla_gpu_autotune_level=0",
     # Some tests compare runs bit for bit.
     "--xla_gpu_deterministic_ops=true",
-    # XLA aborts on a flag that it does not know, and newer versions may lack this one.
-    *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
 ]
+# XLA aborts on a flag that it does not know, and newer versions may lack this one.
+if jax.__version_info__ < (0, 11):
+    QUICK_XLA.append("--xla_cpu_use_fusion_emitters=false")
 
 
 def pytest_configure(config):

@@ -108,7 +108,7 @@ def assert_within_rounding(found, expected):
     new, old, start = (
         flatten_dict(jax.device_get(v)) for v in (found.variables(), expected.variables(), initial)
     )
-    assert np.median(np.concatenate([abs(old[k] - start[k]).ravel() for k in old])) > 1e-3
+    assert np.median(np.concatenate([abs(old[k] - start[k]).ravel() for k in start])) > 1e-3
     for name in old:
         np.testing.assert_allclose(new[name], old[name], rtol=1e-4, atol=1e-4, err_msg=str(name))
 

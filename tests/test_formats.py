@@ -12,8 +12,12 @@ import pytest
 
 import htsnet_jax
 from htsnet_jax import UserError, migrations
+from htsnet_jax.auc_table.folder import TableFolder
+from htsnet_jax.auc_table.jobs import Job
+from htsnet_jax.commands.table import _require_same_model
 from htsnet_jax.runs.folder import RunFolder
 from tests.formats.backbone import write_backbone
+from tests.formats.constants import constants
 from tests.formats.footage import RECORDER
 from tests.helpers import ROOT, read_csv, tiny
 
@@ -94,18 +98,25 @@ def test_a_stored_run_loads_as_a_function_with_the_same_scores(stored, name):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(("version", "own_config"), [(1, False), (2, True)])
 @pytest.mark.usefixtures("unoptimised")
-def test_a_stopped_run_resumes_with_the_same_command(stored):
+def test_a_stopped_run_resumes_and_learns_as_the_unbroken_one_did(stored, own_config):
     run, unbroken = stored / "stopped", stored / "weak"
-    htsnet_jax.train(config_of(stored, "weak"), stored / "data/classes", run)
-    # Training magnifies the rounding of another machine or compiler.
-    for file in ("eval/scores.csv", "cleaned_labels.csv"):
-        scores = (
-            [{k: v for k, v in row.items() if not k.startswith("peak")} for row in read_csv(path)]
-            for path in (run / file, unbroken / file)
+    configs = config_of(stored, "weak"), htsnet_jax.load_config(run / "config.yaml")
+    assert not any(map(RunFolder.open(run).changes_to, configs))
+    before = RunFolder.open(run).variables()["params"]["encoder"]
+    htsnet_jax.train(configs[own_config], stored / "data/classes", run)
+    after = RunFolder.open(run).variables()["params"]["encoder"]
+    assert 0 < abs(after["Conv_0"]["kernel"] - before["Conv_0"]["kernel"]).max() < 0.1
+    # Today's random draws differ from that release's, and so does the rule that sets the centres.
+    for file, column in (
+        ("eval/scores.csv", "encoder_score"),
+        ("cleaned_labels.csv", "cleaned_label"),
+    ):
+        found, expected = (
+            [float(row[column]) for row in read_csv(r / file)] for r in (run, unbroken)
         )
-        assert_same_table(*scores, tolerance=2e-3)
+        assert np.mean(abs(np.subtract(found, expected))) < 0.05
 
 
 @pytest.mark.parametrize("version", [1])
@@ -164,3 +175,39 @@ def test_a_migration_adds_and_removes_settings(run_copy, monkeypatch):
 def test_a_format_1_backbone_run_gets_its_kind_of_input():
     record, _ = migrations.upgrade_run(1, {"size": [32, 40], "width": 512, "crops": None}, {})
     assert (record["input"], record["crops"]) == ("backbone", 10)
+
+
+def test_no_number_that_a_run_does_not_store_has_changed():
+    pinned = json.loads((ROOT / "tests/formats/constants.json").read_text())
+    assert constants() == pinned, (
+        "To change one of these numbers, make it a setting, and give it its old value in "
+        "migrations.py. If no score depends on it, see tests/formats/constants.py."
+    )
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_table_of_an_earlier_model_takes_new_jobs_only_with_that_model(stored):
+    todays, data = config_of(stored, "one-class", {"table.seeds": 2}), stored / "data/normal"
+    with pytest.raises(htsnet_jax.UserError, match="with another model"):
+        htsnet_jax.table(todays, data, stored / "table")
+    own = htsnet_jax.load_config(stored / "one-class/config.yaml")
+    assert own == RunFolder.open(stored / "one-class").config != todays
+    _require_same_model(TableFolder(stored, 1, {}, False), Job("HTSNet", own, None, None))
+
+
+def test_a_copy_of_a_stored_config_still_loads(tmp_path):
+    run = ROOT / "tests/formats/2/weak"
+    copy = shutil.copy(run / "config.yaml", tmp_path / "mine.yaml")
+    assert htsnet_jax.load_config(copy, migrations.added_since(2)) == RunFolder.open(run).config
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_run_whose_files_kept_their_clocks_keeps_its_scores(stored):
+    run, data = stored / "one-class", stored / "data/normal"
+    file, expected = run / "config.yaml", tables_in(run / "eval")
+    file.write_text(file.read_text().replace("fps: null", "fps: 25.0"))
+    assert htsnet_jax.load_config(file).fps == 25
+    htsnet_jax.evaluate(run, data, report=False)
+    assert_has_tables(run / "eval", expected)
+    htsnet_jax.train(config_of(stored, "one-class", {"fps": 25}), data, run)
+    assert_has_tables(run / "eval", expected)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from htsnet_jax.config import Config, Table, Variant, deciding_settings
 from htsnet_jax.config_files import load_config
 from htsnet_jax.datasets import splits
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
+from htsnet_jax.messages import UserError
 from htsnet_jax.model.appearance.cue import AppearanceCue
 from htsnet_jax.model.detector import CUES
 from htsnet_jax.model.encoder import MOTION
+from htsnet_jax.model.patches.cue import PatchCue
 from htsnet_jax.video.sources import Source
 
 MAIN = "HTSNet"
@@ -20,7 +21,8 @@ SMOOTHED, ENCODER = "Encoder with Gaussian smoothing", "Encoder alone"
 
 
 def row_without(cue: str) -> str:
-    return "Without the memory" if cue == AppearanceCue.name else f"Without the {cue} cue"
+    names = {AppearanceCue.name: "the memory", PatchCue.name: "the patches"}
+    return "Without " + names.get(cue, f"the {cue} cue")
 
 
 _CUE_ROWS = [row_without(MOTION), *(row_without(cue.name) for cue in CUES)]

@@ -1,16 +1,23 @@
-"""Chooses what a table measures: test frames, validation frames or validation videos."""
+"""Chooses what a table measures, and finds the figures that were published for it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
-from htsnet_jax.auc_table.published import labels_fingerprint
+import yaml
+
 from htsnet_jax.datasets.labelled import LabelledDataset
-from htsnet_jax.errors import UserError
+from htsnet_jax.datasets.labels.truth import Truth
 from htsnet_jax.files import hash_json
-from htsnet_jax.video.sources import digest_of
+from htsnet_jax.messages import UserError
+from htsnet_jax.video.features import read_features
+from htsnet_jax.video.sources import Source, digest_of, natural_key
 
 
 @dataclass(frozen=True)
 class Measured:
+    """Test frames, validation frames or whole validation videos."""
+
     videos: list[str]
     metric: str
     description: str
@@ -36,3 +43,33 @@ class Measured:
         raise UserError(
             f"{dataset.root} has no {kind} video with a labelled anomaly; an AUC needs some."
         )
+
+
+@dataclass(frozen=True)
+class Published:
+    name: str
+    ranges: str
+    """The labels_fingerprint of its labels."""
+    tuned_on_odd: bool
+    """Whether our settings were chosen on its odd-numbered test videos."""
+    source: str
+    auc_percent: dict[str, float]
+    claim: str = ""
+    """The row of the method that this project implements."""
+    features: list[int] | None = None
+    """The shape of each video's features, if the figures hold only for one set of them."""
+
+
+def labels_fingerprint(truths: Mapping[str, Truth]) -> str:
+    """A hash of the ranges. It does not depend on the label format or the videos' names."""
+    ordered = (truths[name] for name in sorted(truths, key=natural_key))
+    return hash_json([sorted((int(r.start), int(r.end)) for r in t.ranges) for t in ordered])
+
+
+def find_published(truths: Mapping[str, Truth], example: Source) -> Published | None:
+    entries = yaml.safe_load(Path(__file__).with_name("published.yaml").read_bytes())
+    shape = list(read_features(example).shape) if example.is_features else None
+    known = (
+        Published(**entry) for entry in entries if entry["ranges"] == labels_fingerprint(truths)
+    )
+    return next((found for found in known if found.features in (None, shape)), None)

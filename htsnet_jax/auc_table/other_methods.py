@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from htsnet_jax.datasets.benchmarks import video_name
 from htsnet_jax.datasets.labels.truth import readings
-from htsnet_jax.datasets.names import video_name
-from htsnet_jax.errors import UserError
-from htsnet_jax.ranges import true_ranges
+from htsnet_jax.messages import UserError, some_of, span
 from htsnet_jax.results.score_files import read_score_rows
+from htsnet_jax.video.clock import true_ranges
 
 _NAMED = 3
 _MIN_COVERED = 0.6
@@ -62,24 +62,19 @@ def describe_missing(method: str, scores: Mapping[str, np.ndarray]) -> str:
     """Empty if no score is NaN."""
     groups = defaultdict(list)
     for video, values in scores.items():
-        ranges = true_ranges(np.isnan(values)).tolist()
-        spans = [f"{a + 1}" + f"-{b}" * (b > a + 1) for a, b in ranges]
-        if spans:
-            groups["all frames" if np.isnan(values).all() else f"frames {_some(spans)}"].append(
-                video
-            )
+        spans = [span(start + 1, stop) for start, stop in true_ranges(np.isnan(values)).tolist()]
+        if np.isnan(values).all():
+            groups["all frames"].append(video)
+        elif spans:
+            groups[f"frames {some_of(spans, _NAMED)}"].append(video)
     if not groups:
         return ""
     parts = [
-        f"{frames} of " + ("every video" if len(videos) == len(scores) else _some(videos))
+        f"{frames} of " + ("every video" if len(videos) == len(scores) else some_of(videos, _NAMED))
         for frames, videos in groups.items()
     ]
     lacking, total = sum(np.isnan(v).sum() for v in scores.values()), sum(map(len, scores.values()))
     return (
-        f"{method} lacks {lacking:,} of {total:,} frames: {_some(parts, '; ')}. Its AUC and its "
-        "difference from HTSNet leave those frames out."
+        f"{method} lacks {lacking:,} of {total:,} frames: {some_of(parts, _NAMED, '; ')}. Its AUC "
+        "and its difference from HTSNet leave those frames out."
     )
-
-
-def _some(items: list[str], between: str = ", ") -> str:
-    return between.join(items[:_NAMED]) + f" and {len(items) - _NAMED} more" * (len(items) > _NAMED)

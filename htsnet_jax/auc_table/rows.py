@@ -10,13 +10,12 @@ from jaxtyping import Float
 from sklearn.metrics import roc_curve
 
 from htsnet_jax.auc_table import jobs as names
-from htsnet_jax.auc_table.bootstrap import Bootstrap, ScoredVideos
+from htsnet_jax.auc_table.folder import Frames, Trial
 from htsnet_jax.auc_table.jobs import Job
+from htsnet_jax.auc_table.measured import Published
 from htsnet_jax.auc_table.other_methods import OtherMethod, describe_missing
-from htsnet_jax.auc_table.published import Published
-from htsnet_jax.auc_table.smoothing import Reading, best_smoothing
-from htsnet_jax.auc_table.trials import Frames, Trial
-from htsnet_jax.errors import UserError
+from htsnet_jax.auc_table.statistics import Bootstrap, ScoredVideos, ScoreOf, best_smoothing
+from htsnet_jax.messages import UserError
 from htsnet_jax.results import metrics
 from htsnet_jax.results.metrics import defined_mean, pooled_auc
 from htsnet_jax.video.sources import natural_key
@@ -48,6 +47,7 @@ class Row:
     auc_video_oracle: float | None = None
     false_alarm_rate: float | None = None
     ranges_hit: float | None = None
+    frames_found: float | None = None
     train_seconds: float | None = None
     """Of one run."""
     device: str | None = None
@@ -113,14 +113,15 @@ def _rows_of(
         common,
         false_alarm_rate=defined_mean([rate["false_alarm_rate"] for rate in rates]),
         ranges_hit=defined_mean([rate["ranges_hit"] for rate in rates]),
+        frames_found=defined_mean([rate["frames_found"] for rate in rates]),
     )
     yield whole, [_scored(sample, lambda video: video.score) for sample in samples]
     for name, read, note in _ablations(samples) if method == names.MAIN else ():
         yield replace(common, method=name, note=note), [_scored(s, read) for s in samples]
 
 
-def _ablations(samples: Sequence[Sample]) -> Iterator[tuple[str, Reading, str]]:
-    def auc_of(read: Reading) -> float:
+def _ablations(samples: Sequence[Sample]) -> Iterator[tuple[str, ScoreOf, str]]:
+    def auc_of(read: ScoreOf) -> float:
         return defined_mean(pooled_auc(_scored(s, read).values()) for s in samples) or 0
 
     videos = [video for sample in samples for video in sample.values()]
@@ -137,7 +138,7 @@ def _without(cue: str, video: Frames) -> Float[np.ndarray, " frames"]:
     return video.without[cue]
 
 
-def _scored(sample: Sample, read: Reading) -> ScoredVideos:
+def _scored(sample: Sample, read: ScoreOf) -> ScoredVideos:
     """A video that has a single label gets a single score: its highest."""
     return {
         name: (

@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import htsnet_jax as api
-from htsnet_jax.cli import messages
+from htsnet_jax.cli import output
 from htsnet_jax.cli.options import build_parser
+from htsnet_jax.cli.parser import SETTING
 from htsnet_jax.cli.process import cache_compilations, set_up
-from htsnet_jax.cli.settings import SETTING
 from htsnet_jax.config import Config, Machine
-from htsnet_jax.console import log, progress_lines
-from htsnet_jax.errors import LostHostError, UserError
+from htsnet_jax.messages import LostHostError, UserError, log, progress_lines
 from htsnet_jax.system import handling_signals
 
 MISTAKE = 2
@@ -51,10 +50,10 @@ def _run(command: str, options: dict[str, Any]) -> int:
         options["config"] = api.load_config(options["config"], settings)
     if command == "bench":
         # No compilation cache here, since compile time is among the figures.
-        messages.show_bench(api.bench(**options))
+        output.show_bench(api.bench(**options))
         return 0
     if command == "info":
-        messages.show_info(api.info(**options))
+        output.show_info(api.info(**options))
         return 0
     cache_compilations(options.get("config", Config()).machine)
     if command == "calibrate":
@@ -65,7 +64,7 @@ def _run(command: str, options: dict[str, Any]) -> int:
         if len(dict(rows)) < len(rows):
             raise UserError("Give each --row a name of its own.")
         options["scores"] = dict(rows)
-        messages.show_table(api.table(**options), options["list_jobs"])
+        output.show_table(api.table(**options), options["list_jobs"])
         return 0
     if command == "download":
         print(f"The data is in {api.download(**options)}")
@@ -73,7 +72,7 @@ def _run(command: str, options: dict[str, Any]) -> int:
     outcome = _evaluate(**options) if command == "eval" else getattr(api, command)(**options)
     if outcome is None:
         return 0
-    messages.summarise(outcome)
+    output.summarise(outcome)
     return MISTAKE if outcome.failures or outcome.unwritten else 0
 
 

@@ -4,11 +4,10 @@ import argparse
 from typing import Any
 
 from htsnet_jax import __version__
-from htsnet_jax.cli.parser import Parser
-from htsnet_jax.cli.settings import add_settings
+from htsnet_jax.cli.parser import Parser, add_settings
 from htsnet_jax.config import PRECISIONS
 from htsnet_jax.datasets.splits import PROTOCOLS
-from htsnet_jax.video.recorder.times import DATE_ORDERS
+from htsnet_jax.video.recorder import DATE_ORDERS
 
 _FPS = "the frame rate; it replaces a video file's own"
 _RUN = "a trained run's folder"

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from htsnet_jax.config import Machine
-from htsnet_jax.console import console, log
+from htsnet_jax.messages import console, log
 from htsnet_jax.system import cache_folder
 
 _DAMAGED_ENTRY = "Error reading persistent compilation cache entry for '(.+?)'"

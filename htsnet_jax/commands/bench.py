@@ -11,11 +11,10 @@ from typing import Any
 
 import jax
 
-from htsnet_jax.checks import PathArgument, checked
+from htsnet_jax.checks import PathArgument, Positive, checked, require
 from htsnet_jax.config import Config, with_settings
-from htsnet_jax.console import log
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import write_json
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.system import usable_cores, versions
 from htsnet_jax.throughput import workloads
 from htsnet_jax.throughput.workloads import Rate, peak_memory_mb
@@ -30,17 +29,19 @@ def bench(
     batches: Iterable[int] = (),
     precisions: Iterable[str] = (),
     devices: Iterable[int] = (),
-    repeats: int = 5,
+    repeats: Positive[int] = 5,
     trace: PathArgument | None = None,
 ) -> dict[str, Any]:
     """Measures throughput for each batch size, precision and device count. It needs no data."""
     config, local = config or Config(), jax.local_devices()
     if config.encoder.backbone or not config.training.synthesis:
         raise UserError("`htsnet bench` times one-class training, which this config turns off.")
-    if min((repeats, *devices)) < 1:
-        raise UserError("--repeats and --devices must be above 0.")
-    if max(devices, default=1) > len(local):
-        raise UserError(f"--devices asks for {max(devices)}, but this machine has {len(local)}.")
+    # The patches need a download, and their cost depends on what happens in the footage.
+    config = with_settings(config, {"patches.backbone": None})
+    for count in devices:
+        require(
+            "--devices", count, 0 < count <= len(local), f"from 1 to this machine's {len(local)}"
+        )
     if out and Path(out).exists():
         raise UserError(f"{out} exists. Choose another --out, or remove it.")
     result: dict[str, Any] = {

@@ -4,11 +4,10 @@ import math
 
 import flax.linen as nn
 
-from htsnet_jax.checks import PathArgument, PathArguments, as_list, checked
-from htsnet_jax.commands.batch import Evaluation
-from htsnet_jax.commands.inputs import open_inputs, require_positive
-from htsnet_jax.console import log
-from htsnet_jax.errors import UserError
+from htsnet_jax.checks import PathArgument, PathArguments, Positive, as_list, checked
+from htsnet_jax.commands.evaluation import Evaluation
+from htsnet_jax.commands.inputs import open_inputs
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.events import MIN_THRESHOLD, find_events, threshold_for
 from htsnet_jax.scoring.frames import FrameScores
@@ -21,9 +20,9 @@ _ENOUGH_ALARMS = 3
 def calibrate(
     run: PathArgument,
     inputs: PathArguments = (),
-    false_alarms_per_hour: float | None = None,
-    fps: float | None = None,
-    frames_per_row: int | None = None,
+    false_alarms_per_hour: Positive[float | None] = None,
+    fps: Positive[float | None] = None,
+    frames_per_row: Positive[int | None] = None,
     restore: bool = False,
     encoder: nn.Module | None = None,
 ) -> float:
@@ -36,7 +35,6 @@ def calibrate(
         return _restore(RunFolder.settings_of(run))
     if restore or false_alarms_per_hour is None:
         raise UserError("Give either --false-alarms-per-hour and footage, or --restore alone.")
-    require_positive(false_alarms_per_hour=false_alarms_per_hour)
     folder, rate = RunFolder.open(run, encoder), float(false_alarms_per_hour)
     model, sources = folder.model(), open_inputs(folder, inputs, fps, frames_per_row)
     for source in sources:

@@ -8,26 +8,23 @@ from typing import Any
 import flax.linen as nn
 import numpy as np
 
-from htsnet_jax.checks import PathArgument, PathArguments, as_list, checked
-from htsnet_jax.commands.batch import Evaluation
-from htsnet_jax.commands.inputs import (
-    DataArgument,
-    LabelsArgument,
-    open_dataset,
-    open_labels,
-    require_finite,
-    require_positive,
-)
+from htsnet_jax.checks import Finite, PathArgument, PathArguments, Positive, as_list, checked
+from htsnet_jax.commands.evaluation import Evaluation
+from htsnet_jax.commands.inputs import DataArgument, LabelsArgument, open_dataset, open_labels
 from htsnet_jax.config import Config, deciding_settings
-from htsnet_jax.console import log
 from htsnet_jax.datasets import demo
 from htsnet_jax.datasets.in_memory import IN_MEMORY
 from htsnet_jax.datasets.labelled import LabelledDataset, with_labels
 from htsnet_jax.datasets.labels.read import read_labels
-from htsnet_jax.errors import UserError, raise_all
 from htsnet_jax.files import hash_files, hash_json
-from htsnet_jax.results.extras import REPORT, add_report
-from htsnet_jax.results.folder import Provenance, require_replaceable, write_tables
+from htsnet_jax.messages import UserError, log, raise_all
+from htsnet_jax.results.folder import (
+    REPORT,
+    Provenance,
+    add_report,
+    require_replaceable,
+    write_tables,
+)
 from htsnet_jax.results.localisation import NOT_LOCATED, measure_localisation
 from htsnet_jax.results.metrics import classes_of, measure, measure_videos
 from htsnet_jax.results.outcome import Outcome
@@ -46,14 +43,13 @@ def evaluate(
     labels: LabelsArgument | None = None,
     out: PathArgument | None = None,
     subset: bool = False,
-    fps: float | None = None,
-    frames_per_row: int | None = None,
+    fps: Positive[float | None] = None,
+    frames_per_row: Positive[int | None] = None,
     report: bool = True,
     overlay: bool = False,
     encoder: nn.Module | None = None,
 ) -> Outcome:
     """Scores the test videos, by default the run's own, and measures against their labels."""
-    require_positive(fps=fps, frames_per_row=frames_per_row)
     folder = RunFolder.open(run, encoder)
     model = folder.model()
     labelled, own = _test_data(folder, data, labels, subset, fps, frames_per_row)
@@ -160,17 +156,15 @@ def evaluate_scores(
     scores: PathArguments,
     labels: PathArgument,
     out: PathArgument,
-    threshold: float | None = None,
+    threshold: Finite[float | None] = None,
     subset: bool = False,
-    fps: float | None = None,
+    fps: Positive[float | None] = None,
     report: bool = True,
 ) -> Outcome:
     """Measures any method's scores by the same rules. Each frame counts as a segment.
 
     Several files, such as those of a protocol's folds, are pooled.
     """
-    require_positive(fps=fps)
-    require_finite(threshold=threshold)
     threshold = None if threshold is None else float(threshold)
     if not (files := [Path(file) for file in as_list(scores)]):
         raise UserError("There is no score file. Name one.")
@@ -192,7 +186,7 @@ def evaluate_scores(
         "hashes": {"scores": provenance.method, "labels": provenance.labels},
     }
     outcome = Outcome(Path(out), videos, threshold, events, truths=truths, metrics=metrics)
-    write_tables(outcome, provenance, [REPORT] * report)
+    write_tables(outcome, provenance, [REPORT] if report else [])
     return replace(outcome, unwritten=add_report(outcome, None) if report else {})
 
 

@@ -52,7 +52,7 @@ def _footage(about: dict[str, Any]) -> str:
 def _input(run: RunFolder) -> Iterator[tuple[str, str]]:
     spec, footage = run.spec, run.config.footage
     if spec.is_video:
-        kind, (rows, columns) = "colour" if spec.colour else "grey", spec.size
+        kind, (rows, columns) = "colour" if spec.rgb or spec.colour else "grey", spec.size
         rate = f"{1 / footage.gap_s:g} frames a second"
         yield "Input", f"{kind} video, scaled to {columns}x{rows} and sampled at {rate}"
         if footage.crop != Footage().crop:
@@ -73,5 +73,5 @@ def _threshold(run: RunFolder) -> str:
         how = "calibrated" if "videos" in method else "set"
         basis = f"{how} for {rate:g} false events an hour, on {method['hours']:.1f} hours of video"
     else:
-        basis = "set from a little held-out footage, to miss little; `htsnet calibrate` sets a rate"
+        basis = "set from little footage, to miss little; `htsnet calibrate` sets a rate"
     return f"{run.threshold():.4f}, {basis}"

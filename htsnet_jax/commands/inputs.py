@@ -1,6 +1,5 @@
 """Finds the videos that a command is given."""
 
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,7 +15,7 @@ from htsnet_jax.datasets.benchmarks import rate_of
 from htsnet_jax.datasets.in_memory import dataset_in_memory, labels_in_memory
 from htsnet_jax.datasets.labels.truth import Labels
 from htsnet_jax.datasets.layout import Dataset, find_dataset
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.stream import TrainedModel
 from htsnet_jax.system import cache_folder
@@ -52,7 +51,6 @@ def open_inputs(
 
     Without `fps`, a video that is part of a benchmark or of the run's data has the rate of that.
     """
-    require_positive(fps=fps, frames_per_row=frames_per_row)
     if not (paths := as_list(inputs)):
         raise UserError("There is no input. Name a video file or a folder.")
     return with_rates(run, find_inputs(map(Path, paths), fps), fps, frames_per_row)
@@ -76,7 +74,6 @@ def with_rates(
 def open_video(run: RunFolder, video: Any, fps: float | None, frames_per_row: int | None) -> Source:
     """One video, given as a path or as an array."""
     if not isinstance(video, str | os.PathLike):
-        require_positive(fps=fps, frames_per_row=frames_per_row)
         array = array_source("video", video, fps, features=not run.spec.is_video)
         return replace(array, frames_per_row=frames_per_row or run.config.frames_per_row)
     refuse_url("The video", video)
@@ -88,18 +85,4 @@ def open_video(run: RunFolder, video: Any, fps: float | None, frames_per_row: in
 
 def model_at(run: RunFolder, threshold: float | None) -> TrainedModel:
     """The run's model, with another threshold if one is given."""
-    if threshold is not None and not 0 < threshold <= 1:
-        raise UserError(f"--threshold is {threshold}; it must be above 0 and at most 1.")
     return run.model() if threshold is None else replace(run.model(), threshold=float(threshold))
-
-
-def require_finite(**options: float | None) -> None:
-    for name, value in options.items():
-        if value is not None and not math.isfinite(value):
-            raise UserError(f"--{name} is {value}; it must be a finite number.")
-
-
-def require_positive(**options: float | None) -> None:
-    for name, value in options.items():
-        if value is not None and not 0 < value < math.inf:
-            raise UserError(f"--{name.replace('_', '-')} is {value}; it must be above 0.")

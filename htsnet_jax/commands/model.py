@@ -8,9 +8,10 @@ import flax.linen as nn
 import numpy as np
 from jaxtyping import Array, Bool, Float, Shaped
 
-from htsnet_jax.checks import PathArgument, checked
+from htsnet_jax.checks import PathArgument, Positive, checked
 from htsnet_jax.commands.inputs import open_video
 from htsnet_jax.model.cue import Variables
+from htsnet_jax.model.patches.colour import values_with_colour
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.videos import score_video
@@ -50,7 +51,10 @@ class Model:
 
     @checked
     def predict(
-        self, video: Any, fps: float | None = None, frames_per_row: int | None = None
+        self,
+        video: Any,
+        fps: Positive[float | None] = None,
+        frames_per_row: Positive[int | None] = None,
     ) -> Prediction:
         """Scores a path, or a uint8 array of (frames, rows, columns[, 3]) at `fps`.
 
@@ -95,12 +99,12 @@ def load(
 
 
 @checked
-def read_segments(run: PathArgument, video: Any, fps: float | None = None) -> Segments:
+def read_segments(run: PathArgument, video: Any, fps: Positive[float | None] = None) -> Segments:
     """Reads all of a video's segments into memory, as the commands cut them."""
     folder = RunFolder.settings_of(run)
     source = open_video(folder, video, fps, frames_per_row=1)
     reader = open_reader(source, folder.spec, folder.config.footage, folder.backgrounds())
-    segments = [(segment.values, segment.time_s) for segment in reader]
+    segments = [(values_with_colour(segment), segment.time_s) for segment in reader]
     if (sample := next((values for values, _ in segments if values is not None), None)) is None:
         raise no_valid_segment(source, folder.config.footage)
     blank = np.zeros_like(sample)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import flax.linen as nn
 
-from htsnet_jax.checks import PathArgument, PathArguments, as_list, checked
-from htsnet_jax.commands.batch import require_drawable, score_each
+from htsnet_jax.checks import PathArgument, PathArguments, Positive, PositiveShare, as_list, checked
+from htsnet_jax.commands.evaluation import require_drawable, score_each
 from htsnet_jax.commands.inputs import model_at, open_inputs
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 from htsnet_jax.results.archive.archive import Archive
 from htsnet_jax.results.archive.store import Store
 from htsnet_jax.results.outcome import Outcome
@@ -19,11 +19,11 @@ def predict(
     run: PathArgument,
     inputs: PathArguments,
     out: PathArgument,
-    fps: float | None = None,
-    frames_per_row: int | None = None,
+    fps: Positive[float | None] = None,
+    frames_per_row: Positive[int | None] = None,
     report: bool = True,
     overlay: bool = False,
-    threshold: float | None = None,
+    threshold: PositiveShare[float | None] = None,
     date_order: str | None = None,
     encoder: nn.Module | None = None,
 ) -> Outcome:

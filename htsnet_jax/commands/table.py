@@ -6,23 +6,21 @@ from pathlib import Path
 
 import flax.linen as nn
 
-from htsnet_jax.auc_table.folder import TableFolder
-from htsnet_jax.auc_table.formats import notes_for
+from htsnet_jax.auc_table.folder import TableFolder, Trial
+from htsnet_jax.auc_table.formats import notes_for, write_charts, write_tables
 from htsnet_jax.auc_table.jobs import ABLATIONS, MAIN, Job, plan_jobs
-from htsnet_jax.auc_table.measured import Measured
+from htsnet_jax.auc_table.measured import Measured, find_published
 from htsnet_jax.auc_table.other_methods import OtherMethod
-from htsnet_jax.auc_table.published import find_published
 from htsnet_jax.auc_table.rows import Row, measured_rows, published_rows
-from htsnet_jax.auc_table.trials import Trial
 from htsnet_jax.checks import PathArgument, checked, refuse_url, require_type
 from htsnet_jax.commands.inputs import DataArgument, LabelsArgument, open_dataset, open_labels
 from htsnet_jax.commands.train import train_on
 from htsnet_jax.commands.trainer import DataOptions
 from htsnet_jax.config import Config, deciding_settings
-from htsnet_jax.console import log
 from htsnet_jax.datasets.labelled import LabelledDataset, with_labels
 from htsnet_jax.datasets.splits import read_split
-from htsnet_jax.errors import UserError
+from htsnet_jax.files import atomic_folder
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.migrations import FORMAT, added_since
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.video.sources import natural_key
@@ -140,7 +138,9 @@ def _collect(
         notes.append(f"Our rows are from a video copy of {published.name}, not from its release.")
     if missing := [str(i) for i, trial in enumerate(trials, start=1) if trial is None]:
         notes.append(f"Incomplete: these jobs have not finished: {', '.join(missing)}.")
-    folder.write(rows, notes)
+    with atomic_folder(folder.results) as new:
+        write_tables(new, rows, notes)
+        write_charts(new, rows)
     return rows, notes
 
 

@@ -7,15 +7,14 @@ from pathlib import Path
 import flax.linen as nn
 
 from htsnet_jax.checks import PathArgument, checked
-from htsnet_jax.commands.batch import Evaluation
 from htsnet_jax.commands.evaluate import evaluate_videos, validate
+from htsnet_jax.commands.evaluation import Evaluation
 from htsnet_jax.commands.inputs import DataArgument, LabelsArgument, open_dataset
 from htsnet_jax.commands.train_from import train_from
 from htsnet_jax.commands.trainer import DataOptions, TrainingJob
 from htsnet_jax.config import Config, deciding_settings
-from htsnet_jax.console import log, without_warnings
 from htsnet_jax.datasets.layout import Dataset
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError, log, without_warnings
 from htsnet_jax.migrations import RUN_RECORD
 from htsnet_jax.model.cue import Variables
 from htsnet_jax.results.outcome import Outcome

@@ -10,10 +10,9 @@ import numpy as np
 from htsnet_jax.commands.inputs import DataArgument, open_dataset
 from htsnet_jax.commands.trainer import about_training
 from htsnet_jax.config import Config, deciding_settings
-from htsnet_jax.console import log
 from htsnet_jax.datasets.layout import training_videos
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.migrations import FORMAT
 from htsnet_jax.runs.checkpoints import hash_weights
 from htsnet_jax.runs.folder import RunFolder

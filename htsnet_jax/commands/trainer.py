@@ -16,15 +16,14 @@ import jax
 from htsnet_jax.checks import PathArgument, checked
 from htsnet_jax.commands.inputs import DataArgument, LabelsArgument, open_dataset, open_labels
 from htsnet_jax.config import Config, Table, with_connected_cues
-from htsnet_jax.console import log
 from htsnet_jax.csv_files import write_csv
 from htsnet_jax.datasets import splits
+from htsnet_jax.datasets.download import Backbone, find_backbone
 from htsnet_jax.datasets.in_memory import IN_MEMORY
 from htsnet_jax.datasets.labelled import LabelledDataset, with_labels
 from htsnet_jax.datasets.layout import Dataset
-from htsnet_jax.datasets.pretrained import find_backbone
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.model.own_encoder import fingerprint
 from htsnet_jax.runs.folder import CLEANED_LABELS, WITHOUT_EVENT, RunFolder
 from htsnet_jax.runs.records import TestedOn, TrainedOn
@@ -34,6 +33,7 @@ from htsnet_jax.system import versions
 from htsnet_jax.training.calibration import find_threshold
 from htsnet_jax.training.data.training_set import TrainingSet, prepare
 from htsnet_jax.training.fit import Plan
+from htsnet_jax.training.patches import weights_of
 from htsnet_jax.training.phase import Setup, resolve_defaults
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.state import State
@@ -88,16 +88,29 @@ class TrainingJob:
 
     @cached_property
     def plan(self) -> Plan:
+        patches = self._patch_weights()
         data = prepare(self.sources, self.config, self.backbone)
-        setup = Setup(resolve_defaults(self.config, data), data, Devices.all(), self.network)
+        config = resolve_defaults(self.config, data)
+        setup = Setup(config, data, Devices.all(), self.network, patches)
         if self.earlier:
             return Plan(setup)
         connected = replace(setup, config=with_connected_cues(setup.config))
-        for cue in set(setup.detector.cues) - set(connected.detector.cues):
+        left_out = set(setup.detector.cues) - set(connected.detector.cues)
+        for name in {cue.label or cue.name for cue in left_out}:
             log.warning(
-                f"The {cue.name} cue is left out: with graph.anchored false, the head ignores it."
+                f"The {name} cue is left out: with graph.anchored false, the head ignores it."
             )
         return Plan(connected)
+
+    def _patch_weights(self) -> Backbone | None:
+        """Finds and checks DINOv2's weights, so that a mistake shows before the footage is read."""
+        config = self.config if self.earlier else with_connected_cues(self.config)
+        if not InputKind.of(self.sources[0], config).uses_patches(config):
+            return None
+        instead = " Or use --config offline, which needs no download and finds less."
+        backbone = find_backbone(str(config.patches.backbone), "patches.backbone", instead)
+        weights_of(backbone, config.patches.taps, grid=(1, 1))
+        return backbone
 
     def run_at(self, out: Path) -> RunFolder:
         """The run that this job makes. Nothing is written yet."""

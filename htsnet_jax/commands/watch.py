@@ -11,11 +11,10 @@ from typing import Any
 
 import flax.linen as nn
 
-from htsnet_jax.checks import PathArgument, checked
-from htsnet_jax.commands.inputs import model_at, require_positive, with_rates
-from htsnet_jax.console import log
-from htsnet_jax.errors import UserError
+from htsnet_jax.checks import PathArgument, Positive, PositiveShare, checked
+from htsnet_jax.commands.inputs import model_at, with_rates
 from htsnet_jax.files import read_record, write_json
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.migrations import FORMAT
 from htsnet_jax.results.archive.archive import Archive
 from htsnet_jax.results.archive.store import Store
@@ -38,8 +37,8 @@ def watch(
     run: PathArgument,
     source: Any,
     out: PathArgument | None = None,
-    fps: float | None = None,
-    threshold: float | None = None,
+    fps: Positive[float | None] = None,
+    threshold: PositiveShare[float | None] = None,
     date_order: str | None = None,
     stop: threading.Event | None = None,
     encoder: nn.Module | None = None,
@@ -49,7 +48,6 @@ def watch(
     Each item has `type`, which is start, end or fault, and the fields of events.csv or faults.csv.
     It goes on until a pipe closes or `stop` is set.
     """
-    require_positive(fps=fps)
     folder, stop = RunFolder.open(run, encoder), stop or threading.Event()
     if not folder.spec.is_video:
         raise UserError(f"{run} takes features, so it cannot watch a camera.")

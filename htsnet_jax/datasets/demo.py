@@ -48,7 +48,7 @@ def render(
         present = during[0] <= frame + 1 <= during[1]
         # One who walks as usual takes a walker's place, so that the count gives nothing away.
         walking = present and intruder not in _SPEED
-        for i in range(_WALKERS - walking):
+        for i in range(_WALKERS - 1 if walking else _WALKERS):
             x = (starts[i] + speeds[i] * time) % (SIZE[1] + 16) - 8
             _draw(canvas, "walker", lanes[i], x, shades[i], time + i)
         if intruder and walking:

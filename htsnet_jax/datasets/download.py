@@ -1,4 +1,4 @@
-"""Fetches, verifies and unpacks a benchmark's archive."""
+"""Fetches a benchmark's archive, or a backbone's weights."""
 
 import hashlib
 import http.client
@@ -6,15 +6,20 @@ import tarfile
 import urllib.error
 import urllib.request
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
 from htsnet_jax.checks import PathArgument, checked
-from htsnet_jax.console import log, progress_bar
 from htsnet_jax.datasets.benchmarks import UCSD_FOLDER
-from htsnet_jax.errors import UserError
-from htsnet_jax.files import atomic_folder
+from htsnet_jax.files import atomic_folder, hash_files
+from htsnet_jax.messages import UserError, log, progress_bar
 
 _TIMEOUT_S = 30
+_FILE = "model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -83,3 +88,39 @@ def _verify(path: Path, archive: Download, message: str) -> None:
     with path.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != archive.sha256:
             raise UserError(f"The SHA-256 does not match: {message}")
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A file of weights. It is read and hashed once, when first needed."""
+
+    path: Path
+
+    @cached_property
+    def digest(self) -> str:
+        return hash_files([self.path])
+
+    @cached_property
+    def tensors(self) -> dict[str, np.ndarray]:
+        try:
+            return load_file(self.path)
+        except (SafetensorError, TypeError) as error:
+            raise UserError(f"{self.path} cannot be read ({error}). Fetch it again.") from None
+
+
+def find_backbone(name: str, setting: str = "encoder.backbone", instead: str = "") -> Backbone:
+    """Finds or downloads the weights. Only safetensors are read: other formats are pickles."""
+    if (folder := Path(name).expanduser()).is_dir():
+        if not (folder / _FILE).is_file():
+            raise UserError(f"{folder} holds no {_FILE}. Put the backbone's there.")
+        return Backbone(folder / _FILE)
+    import huggingface_hub
+
+    try:
+        return Backbone(Path(huggingface_hub.hf_hub_download(name, _FILE)))
+    except Exception as error:  # A cut download raises the errors of whichever client made it.
+        raise UserError(
+            f"{name} is not a folder, and could not be fetched from Hugging Face "
+            f"({type(error).__name__}). Try again, or put its {_FILE} in a folder and give "
+            f"that as --{setting}.{instead}"
+        ) from None

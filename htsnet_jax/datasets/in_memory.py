@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from htsnet_jax.checks import refuse_url
-from htsnet_jax.datasets.labels.flags import truth_from_flags
-from htsnet_jax.datasets.labels.masks import truth_from_masks
+from htsnet_jax.datasets.benchmarks import class_of_folder
+from htsnet_jax.datasets.labels.per_frame import truth_from_flags, truth_from_masks
 from htsnet_jax.datasets.labels.truth import Labels
 from htsnet_jax.datasets.layout import Dataset, checked_dataset
-from htsnet_jax.datasets.names import class_of_folder
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 from htsnet_jax.video.arrays import array_source
 from htsnet_jax.video.sources import NORMAL, Source, find_inputs
 

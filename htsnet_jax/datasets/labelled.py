@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from htsnet_jax.checks import PathArgument
-from htsnet_jax.console import log
-from htsnet_jax.datasets.labels.masks import add_masks
+from htsnet_jax.datasets.benchmarks import class_in_name, video_name
+from htsnet_jax.datasets.labels.per_frame import add_masks
 from htsnet_jax.datasets.labels.read import read_labels
 from htsnet_jax.datasets.labels.truth import Labels, Truth, readings
 from htsnet_jax.datasets.layout import Dataset
-from htsnet_jax.datasets.names import class_in_name, video_name
 from htsnet_jax.datasets.splits import Split, apply_split, videos_of
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.video.features import count_rows
 from htsnet_jax.video.sources import Source, require_distinct_names
 

@@ -12,12 +12,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from htsnet_jax.datasets.benchmarks import recognise, scene_folder
+from htsnet_jax.datasets.benchmarks import class_in_name, class_of_folder, recognise, scene_folder
 from htsnet_jax.datasets.labels.read import labels_among
-from htsnet_jax.datasets.names import class_in_name, class_of_folder
 from htsnet_jax.datasets.released import released_split
-from htsnet_jax.errors import UserError
-from htsnet_jax.video.recorder.times import dated_depth, is_numbered
+from htsnet_jax.messages import UserError
+from htsnet_jax.video.recorder import dated_depth, is_numbered
 from htsnet_jax.video.sources import (
     NORMAL,
     RESULTS_RECORD,

@@ -13,12 +13,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from htsnet_jax.console import log
+from htsnet_jax.datasets.benchmarks import class_in_name, is_xd_violence, video_name
 from htsnet_jax.datasets.labels.benchmark_formats import lines_of
 from htsnet_jax.datasets.labels.read import LABEL_FOLDERS, labels_among, read_labels
 from htsnet_jax.datasets.labels.truth import readings
-from htsnet_jax.datasets.names import class_in_name, is_xd_violence, video_name
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.video.sources import Source, entries, sources_below, subfolders
 
 _DEPTH = 3

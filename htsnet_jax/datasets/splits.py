@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from htsnet_jax.csv_files import read_csv_rows, write_csv
+from htsnet_jax.datasets.benchmarks import ANOMALOUS
 from htsnet_jax.datasets.labels.benchmark_formats import lines_of
 from htsnet_jax.datasets.labels.truth import Truth
 from htsnet_jax.datasets.layout import Dataset
-from htsnet_jax.datasets.names import ANOMALOUS
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 from htsnet_jax.video.sources import NORMAL, Source
 
 ONE_CLASS, CROSS_VALIDATED, SIX_FOUR = PROTOCOLS = ("one-class", "weak-cv", "weak-6+4")

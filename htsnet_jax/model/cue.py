@@ -58,12 +58,13 @@ class Cue(ABC):
     """A cue holds no weights. Make it a frozen dataclass, so that equal cues share their code."""
 
     name: ClassVar[str]
-    """The key of its variables and its evidence, and the name that its events get."""
+    """The key of its variables and its evidence."""
+    label: ClassVar[str | None] = None
+    """The name that its events get, if that is not its own."""
+    calibration_segments: ClassVar[float] = math.inf
+    """A cue that is slow to score is calibrated on a sample of about this many segments."""
     adds_to: ClassVar[str | None] = None
     """The cue to whose logit this one's is added. With None, it is evidence of its own."""
-    dated_memory: ClassVar[bool] = False
-    """Whether its memory has the `times` of moments in the training footage. Calibration then sets
-    the memory's `hidden` to 1 for the moments that are near copies of the footage being scored."""
 
     @classmethod
     def build(cls, config: Config, spec: InputSpec) -> "Cue | None":
@@ -89,9 +90,9 @@ class Cue(ABC):
         return f"{self.name}_heat"
 
     @property
-    def steps(self) -> int:
-        """The length of its own phase of training, if it has one."""
-        return 0
+    def steps(self) -> int | None:
+        """The steps in its own phase of training, or None if it has no phase."""
+        return None
 
     @property
     def join_s(self) -> float | None:
@@ -105,13 +106,25 @@ class Cue(ABC):
         memories = variables["memory"] | {self.name: self.memory(variables) | changes}
         return variables | {"memory": memories}
 
+    def forgetting(self, variables: Variables, start_s: float, stop_s: float) -> Variables:
+        """The variables, with what they remember of this period of the training footage hidden."""
+        return variables
+
     def evidence(self, variables: Variables, logit: Float[Array, " n"]) -> Float[Array, " n"]:
         """How far the logit is above the cue's centre, which is the top of what is normal."""
         return logit - self.memory(variables)["centre"]
 
-    def calibrated(self, variables: Variables, normal: float, segments: float) -> Variables:
-        """Sets the centre from the `normal` logit, which was found on this many segments."""
-        return self.with_memory(variables, centre=np.float32(normal))
+    def calibrated(self, variables: Variables, normal: float, trust: float) -> Variables:
+        """Sets the centre from the level that `normal` footage reaches, by `centre_for`."""
+        return self.with_memory(variables, centre=centre_for(normal, trust, floor=0.0))
+
+
+def centre_for(normal: float, trust: float, floor: float, margin: float = 0.0) -> np.float32:
+    """Moves from `floor + margin`, which holds for any scene, to this scene's own `normal` level.
+
+    `trust` rises from 0 to 1 with the length of the footage. The centre is never below `floor`.
+    """
+    return np.float32((1 - trust) * (floor + margin) + trust * max(floor, normal))
 
 
 def with_params(variables: Variables, **parts: Any) -> Variables:

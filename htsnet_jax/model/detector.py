@@ -23,7 +23,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Real
 
 from htsnet_jax.config import CELL, Config
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 from htsnet_jax.model import resnet
 from htsnet_jax.model.appearance.cue import AppearanceCue
 from htsnet_jax.model.cue import Columns, Cue, Stage, Variables
@@ -34,9 +34,11 @@ from htsnet_jax.model.motion.encoder import MotionEncoder
 from htsnet_jax.model.motion.flow import cell_maps
 from htsnet_jax.model.operations import map_batches, scoring_batch_size
 from htsnet_jax.model.own_encoder import OwnFeatureEncoder, OwnFrameEncoder
+from htsnet_jax.model.patches.colour import split_colour
+from htsnet_jax.model.patches.cue import PatchCue
 from htsnet_jax.video.input_spec import InputKind, InputSpec
 
-CUES: list[type[Cue]] = [AppearanceCue, NoveltyCue]
+CUES: list[type[Cue]] = [AppearanceCue, PatchCue, NoveltyCue]
 """The cues that a model may have beside its encoder."""
 
 _MIN_HEAD_BATCH = 16
@@ -66,6 +68,10 @@ class Detector:
     def cue(self, name: str) -> Any:
         return next(cue for cue in self.cues if cue.name == name)
 
+    def label(self, name: str) -> str:
+        """The name that a cue's events get."""
+        return self.cue(name).label or name
+
     def with_cues(self, names: Container[str]) -> "Detector":
         """The same model with only these of its cues."""
         return replace(self, cues=tuple(cue for cue in self.cues if cue.name in names))
@@ -73,7 +79,7 @@ class Detector:
     @property
     def join_s(self) -> dict[str, float]:
         """For each cue whose events join others at the same place, the longest time between."""
-        return {cue.name: cue.join_s for cue in self.cues if cue.join_s is not None}
+        return {self.label(cue.name): cue.join_s for cue in self.cues if cue.join_s is not None}
 
     def init(self, key: Array) -> Variables:
         encoder_key, head_key = jax.random.split(key)
@@ -92,8 +98,11 @@ class Detector:
         if not isinstance(variables, Mapping) or "params" not in variables:
             raise UserError("The first argument must be all of the variables that `load` gives.")
         self.spec.check_segments(segments, mask)
+        segments, columns = jnp.asarray(segments), {}
+        if self.spec.colour:
+            segments, columns["colour"] = split_colour(segments)
         encode = partial(self.encode, variables)
-        columns = map_batches(encode, jnp.asarray(segments), self._encoded_at_once(on_cpu=8))
+        columns |= map_batches(encode, segments, self._encoded_at_once(on_cpu=8))
         columns["valid"] = (
             jnp.ones(len(segments), bool) if mask is None else jnp.asarray(mask, bool)
         )

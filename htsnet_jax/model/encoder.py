@@ -12,12 +12,16 @@ from jaxtyping import Array, Float, Int, Real
 
 from htsnet_jax import config
 from htsnet_jax.config import CELL
-from htsnet_jax.model.cue import Columns, Cue, Variables, dropout_rngs
+from htsnet_jax.model.cue import Columns, Cue, Variables, centre_for, dropout_rngs
 from htsnet_jax.model.head import centre_of, with_centre
 from htsnet_jax.video.input_spec import InputSpec
 
 MOTION = "motion"
 """The name of the encoder's cue."""
+
+_FLOOR = 0.3
+"""The lowest centre. At 0, the encoder would find an anomaly as likely as not."""
+_MARGIN = 0.5
 
 CROPS = 10
 """The crops of an image: four corners and the centre, each also mirrored."""
@@ -128,8 +132,8 @@ class EncoderCue(Cue):
     def evidence(self, variables: Variables, logit: Float[Array, " n"]) -> Float[Array, " n"]:
         return logit - centre_of(variables)
 
-    def calibrated(self, variables: Variables, normal: float, segments: float) -> Variables:
-        return with_centre(variables, max(0.0, normal))
+    def calibrated(self, variables: Variables, normal: float, trust: float) -> Variables:
+        return with_centre(variables, float(centre_for(normal, trust, _FLOOR, _MARGIN)))
 
 
 def crop_layout(

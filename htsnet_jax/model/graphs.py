@@ -16,6 +16,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from htsnet_jax.model.operations import exact_product
 
+FAR = 1e3
+"""Added to the squared distance of a node that must not become a neighbour."""
+
 
 class Edges(NamedTuple):
     """Row i lists the senders to node i."""
@@ -87,6 +90,25 @@ def soft_minimum(
     affinity = jnp.where(live.reshape(-1, 1, 1), -messages.edges, -jnp.inf)
     weights = jraph.segment_softmax(affinity, messages.receivers, len(senders), True)
     return jraph.segment_sum(weights * messages.edges, messages.receivers, len(senders), True)
+
+
+def squared_distances(
+    nodes: Float[Array, "n d"], others: Float[Array, "m d"]
+) -> Float[Array, "n m"]:
+    """Between all pairs, to choose edges by."""
+    return (nodes**2).sum(axis=1, keepdims=True) - 2 * nodes @ others.T + (others**2).sum(axis=1)
+
+
+def edge_lengths(nodes: Float[Array, "*n d"], senders: Float[Array, "*n d"]) -> Float[Array, "*n"]:
+    """Passes to each node its distance from the one sender that it has."""
+    both, count = jnp.stack([nodes, senders]).reshape(-1, nodes.shape[-1]), nodes[..., 0].size
+    network = jraph.GraphNetwork(
+        update_edge_fn=lambda _edge, sender, receiver, _: ((sender - receiver) ** 2).sum(axis=1),
+        update_node_fn=None,
+    )
+    squares = network(_graph(both, None, count + jnp.arange(count)[:, None])).edges
+    # The small constant keeps the gradient finite between equal nodes.
+    return jnp.sqrt(squares + 1e-12).reshape(nodes.shape[:-1])
 
 
 def _graph(nodes: Array, edges: Array | None, senders: Int[Array, "n k"]) -> jraph.GraphsTuple:

@@ -12,8 +12,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Real
 
 from htsnet_jax.config import CELL, Config
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_json
+from htsnet_jax.messages import UserError
 from htsnet_jax.model.features import Projection
 from htsnet_jax.model.motion.encoder import MotionEncoder
 from htsnet_jax.video.input_spec import InputSpec
@@ -85,9 +85,8 @@ def fingerprint(network: nn.Module, spec: InputSpec, config: Config) -> Fingerpr
 
 def same_encoder(first: Fingerprint, second: Fingerprint) -> bool:
     distance = np.linalg.norm(np.subtract(first["outputs"], second["outputs"]))
-    close = distance <= (_HALF_TOLERANCE if first["halves"] else _TOLERANCE) * np.linalg.norm(
-        first["outputs"]
-    )
+    tolerance = _HALF_TOLERANCE if first["halves"] else _TOLERANCE
+    close = distance <= tolerance * np.linalg.norm(first["outputs"])
     return first["shapes"] == second["shapes"] and bool(close)
 
 
@@ -110,7 +109,9 @@ def _weight_shapes(network: nn.Module, shape: tuple[int, ...]) -> dict[Any, tupl
         ) from error
     dimensions = (2, 4) if len(shape) > 1 else (2,)
     if getattr(output, "ndim", 0) not in dimensions or output.shape[0] != 2:
-        wanted = "(n, rows, columns, channels) or " * (len(shape) > 1) + "(n, channels)"
+        wanted = (
+            "(n, rows, columns, channels) or (n, channels)" if 4 in dimensions else "(n, channels)"
+        )
         raise UserError(
             f"For an input of the shape {given} with n = 2, the encoder gives "
             f"{jax.tree.map(lambda x: x.shape, output)}. It must give one array of {wanted}."

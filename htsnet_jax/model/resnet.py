@@ -10,7 +10,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Real
 
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 from htsnet_jax.model.encoder import crop_layout
 
 FEATURE_DIM = 512

@@ -1,12 +1,27 @@
-"""Writes the tables of an evaluation, and keeps them from overwriting those of another run."""
+"""Writes an evaluation's tables without overwriting another run's, then the report and overlays.
 
+If the report, its clips or an overlay fails, the scores and the others stand.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import atomic_folder, read_record, write_json
+from htsnet_jax.messages import UserError, log, without_warnings
 from htsnet_jax.results.outcome import Outcome
-from htsnet_jax.results.report.clips import remove_clips, stored_clips
+from htsnet_jax.results.report.clips import (
+    CLIPS,
+    Clip,
+    FootageOf,
+    clips_of,
+    file_name,
+    remove_clips,
+    stored_clips,
+)
+from htsnet_jax.results.report.overlay import Painter, write_overlay
+from htsnet_jax.results.report.page import write_page
 from htsnet_jax.results.score_files import (
     EVENTS,
     FAULTS,
@@ -15,7 +30,12 @@ from htsnet_jax.results.score_files import (
     write_faults,
     write_scores,
 )
-from htsnet_jax.video.sources import RESULTS_RECORD
+from htsnet_jax.scoring.events import Event
+from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.scoring.stream import TrainedModel
+from htsnet_jax.video.sources import RESULTS_RECORD, Source
+
+REPORT = "report.html"
 
 
 @dataclass(frozen=True)
@@ -65,3 +85,40 @@ def write_tables(outcome: Outcome, provenance: Provenance, extras: list[str]) ->
             path.unlink()
     for clips in stored_clips(outcome.out).values():
         remove_clips(clips)
+
+
+def overlay_name(video: str) -> str:
+    return f"{file_name(video)}.overlay.mp4"
+
+
+def add_overlay(
+    out: Path, model: TrainedModel, source: Source, video: FrameScores
+) -> dict[str, str]:
+    """Gives the file's name and the cause if it could not be written."""
+    name = overlay_name(source.name)
+    unwritten: dict[str, str] = {}
+    with _reporting(out / name, unwritten), atomic_folder(out) as folder:
+        painter = Painter(model.config.footage, model.detector.spec)
+        write_overlay(painter, source, video, model.threshold, folder / name)
+    return unwritten
+
+
+def add_report(outcome: Outcome, footage_of: FootageOf | None) -> dict[str, str]:
+    """Gives the name and the cause of what could not be written."""
+    unwritten: dict[str, str] = {}
+    clips: dict[Event, Clip] = {}
+    if footage_of:
+        with _reporting(outcome.out / CLIPS, unwritten), without_warnings():
+            clips = clips_of(outcome.events or (), outcome.out, footage_of)
+    with _reporting(outcome.out / REPORT, unwritten), atomic_folder(outcome.out) as folder:
+        write_page(folder / REPORT, outcome, clips)
+    return unwritten
+
+
+@contextmanager
+def _reporting(path: Path, unwritten: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Whatever went wrong, the rest can still be written.
+        unwritten[path.name] = str(error)
+        log.error(f"{path} could not be written: {error}")

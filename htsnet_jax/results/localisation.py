@@ -13,9 +13,8 @@ from jaxtyping import Bool, Float, Int, UInt8
 from scipy import ndimage, sparse
 
 from htsnet_jax.config import CELL, Box
-from htsnet_jax.console import log
 from htsnet_jax.datasets.labels.truth import Truth
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.results.metrics import pooled_auc
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.video.working_frames import Size

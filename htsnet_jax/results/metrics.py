@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Real
 
-from htsnet_jax.datasets.names import ANOMALOUS
-from htsnet_jax.ranges import true_ranges
+from htsnet_jax.datasets.benchmarks import ANOMALOUS
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.video.clock import true_ranges
 from htsnet_jax.video.sources import Source
 
 Truths = Mapping[str, Bool[np.ndarray, " _frames"]]
@@ -31,8 +31,10 @@ MEANINGS = {
     "eer": "Equal error rate",
     "false_alarm_rate": "Share of normal frames inside an event",
     "ranges_hit": "Share of labelled ranges that overlap an event",
+    "frames_found": "Share of anomalous frames inside an event",
     "pattern_accuracy": "Share of anomalous videos given the right class",
 }
+ALARM_RATES = "false_alarm_rate", "ranges_hit", "frames_found"
 
 
 def auc(truth: Bool[np.ndarray, " n"], scores: Real[np.ndarray, " n"]) -> float | None:
@@ -80,7 +82,7 @@ def measure(
     truth, scores = pool(scored)
     encoders = [video.encoder for video in videos if video.encoder is not None]
     both = _has_both(truth)
-    rates: dict[str, float | None] = {"false_alarm_rate": None, "ranges_hit": None}
+    rates: dict[str, float | None] = dict.fromkeys(ALARM_RATES)
     if events is not None:
         rates = alarm_rates(alarms_of(videos, events).values(), each)
     return {
@@ -132,10 +134,12 @@ def alarm_rates(
 ) -> dict[str, float | None]:
     pairs = list(zip(alarms, truths, strict=True))
     normal = np.concatenate([alarm[~truth] for alarm, truth in pairs])
+    anomalous = np.concatenate([alarm[truth] for alarm, truth in pairs])
     hits = [alarm[a:b].any() for alarm, truth in pairs for a, b in true_ranges(truth)]
     return {
         "false_alarm_rate": float(normal.mean()) if len(normal) else None,
         "ranges_hit": float(np.mean(hits)) if hits else None,
+        "frames_found": float(anomalous.mean()) if len(anomalous) else None,
     }
 
 

@@ -1,15 +1,47 @@
-"""The return value of eval and predict."""
+"""The return value of eval and predict, with a summary of each video."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from htsnet_jax.messages import counted
 from htsnet_jax.results.metrics import Truths
-from htsnet_jax.results.summary import Summary
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.video.faults import MEANINGS, Fault
+
+STEP_S = 20.0
+_MAX_S = 31 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What the report needs of a video. It is small, so a month of them fits in memory."""
+
+    video: str
+    frames: int
+    end_s: float
+    peak: float
+    peaks: list[float]
+    """The highest score in each STEP_S seconds, and -1 where there is no frame."""
+    other_camera: str | None
+    faults: list[Fault]
+    start: datetime | None = None
+    camera: str = ""
+
+    @staticmethod
+    def of(video: FrameScores) -> "Summary":
+        peaks = np.zeros(0)
+        if np.isfinite(video.times).all() and 0 <= video.times.min() <= video.times.max() < _MAX_S:
+            steps = (video.times // STEP_S).astype(int)
+            np.maximum.at(peaks := np.full(steps.max() + 1, -1.0), steps, video.scores)
+        sizes = len(video.scores), video.end_s, float(video.scores.max())
+        rounded = peaks.round(2).tolist()
+        return Summary(video.video, *sizes, rounded, video.other_camera, video.faults)
 
 
 @dataclass(frozen=True)
@@ -54,8 +86,8 @@ class Outcome:
             if own := [fault for v in self.summaries for fault in v.faults if fault.kind == kind]:
                 frames = sum(fault.frames for fault in own)
                 seconds = sum(fault.end_s - fault.start_s for fault in own)
-                length = f" ({seconds:,.0f} s)" * (seconds >= 1)
+                length = f" ({seconds:,.0f} s)" if seconds >= 1 else ""
                 parts.append(f"{meaning} in {frames:,} of {total:,} frames{length}")
-        if count := len(self.unread):
-            parts.append(f"{count:,} video{'s' * (count > 1)} could not be read")
+        if self.unread:
+            parts.append(f"{counted(len(self.unread), 'video')} could not be read")
         return "; ".join(parts).capitalize()

@@ -1,19 +1,21 @@
 """Writes scores.csv, events.csv and faults.csv, and reads any method's scores."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from htsnet_jax.csv_files import read_csv_rows, write_csv
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.video.clock import unbroken_ranges
 from htsnet_jax.video.faults import Fault
-from htsnet_jax.video.recorder.names import clean_name
+from htsnet_jax.video.recorder import clean_name
 
 _SCORE_COLUMNS = ("video", "frame", "time_s", "score", "encoder_score", "peak_x", "peak_y")
 _RANGE_COLUMNS = ("video", "start_frame", "end_frame", "start_s", "end_s")
@@ -40,9 +42,7 @@ def write_scores(path: Path, videos: Iterable[FrameScores], append: bool = False
         times, scores = map(_seconds, video.times.tolist()), video.scores.astype(float).tolist()
         encoder = [None] * count if video.encoder is None else video.encoder.astype(float).tolist()
         peaks = [[None] * count] * 2 if video.peaks is None else video.peaks.T.tolist()
-        return zip(
-            [video.video] * count, range(1, count + 1), times, scores, encoder, *peaks, strict=True
-        )
+        return zip(repeat(video.video), range(1, count + 1), times, scores, encoder, *peaks)
 
     write_csv(path, _SCORE_COLUMNS, (row for video in videos for row in rows(video)), append)
 
@@ -65,7 +65,7 @@ def write_faults(path: Path, faults: Sequence[Fault], append: bool = False) -> N
 
 
 def _seconds(time: float) -> float | None:
-    return None if time != time else round(float(time), 4)
+    return None if math.isnan(time) else round(float(time), 4)
 
 
 def read_score_rows(path: Path) -> dict[str, dict[int, tuple[float, float, float]]]:

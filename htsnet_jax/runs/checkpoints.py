@@ -13,8 +13,8 @@ import absl.logging
 import jax
 import numpy as np
 
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_arrays
+from htsnet_jax.messages import UserError
 from htsnet_jax.migrations import upgrade_variables
 from htsnet_jax.system import refuse_forked_process
 

@@ -24,9 +24,8 @@ from htsnet_jax.config import (
     with_settings,
 )
 from htsnet_jax.config_files import dump_config, parse_settings, read_settings
-from htsnet_jax.datasets.pretrained import Backbone
+from htsnet_jax.datasets.download import Backbone
 from htsnet_jax.datasets.splits import Split, read_split, write_split
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import (
     atomic_folder,
     hash_files,
@@ -36,12 +35,14 @@ from htsnet_jax.files import (
     write_json,
     write_text,
 )
+from htsnet_jax.messages import UserError
 from htsnet_jax.migrations import RUN_CONFIG, RUN_RECORD
 from htsnet_jax.model import resnet
 from htsnet_jax.model.cue import Variables
 from htsnet_jax.model.detector import Detector
 from htsnet_jax.model.motion.encoder import EXCEPTIONS
 from htsnet_jax.model.own_encoder import fingerprint, same_encoder
+from htsnet_jax.model.patches.cue import INDEX, PRETRAINED
 from htsnet_jax.runs.checkpoints import Checkpoints
 from htsnet_jax.runs.recorder import Board, Callback, RunRecorder
 from htsnet_jax.runs.records import TestedOn, ThresholdFile, TrainedOn
@@ -62,6 +63,8 @@ _HELD_OUT, _HASHES = "held_out.npz", "hashes.json"
 _THRESHOLD = "threshold.json"
 """Written last, so it marks a finished run."""
 _EVALUATION, _VALIDATION, _ABOUT = "eval", "val.json", "about.json"
+_ADDED_IN_TRAINING = {EXCEPTIONS, "pattern", PRETRAINED, INDEX}
+"""Variables whose shapes do not follow from the settings."""
 
 
 @dataclass(frozen=True)
@@ -248,7 +251,7 @@ class RunFolder:
 
         def shapes(tree: Variables) -> dict[Any, tuple[int, ...]]:
             flat = flatten_dict(tree)
-            kept = (path for path in flat if EXCEPTIONS not in path and "pattern" not in path)
+            kept = (path for path in flat if _ADDED_IN_TRAINING.isdisjoint(path))
             return {path: flat[path].shape[1 if "memory" in path else 0 :] for path in kept}
 
         initial = jax.eval_shape(lambda: self.detector.init(jax.random.key(0)))

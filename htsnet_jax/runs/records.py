@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from htsnet_jax.config import Config
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import read_json, write_json
+from htsnet_jax.messages import UserError
 from htsnet_jax.video.input_spec import InputKind, InputSpec
 
 
@@ -38,7 +38,8 @@ class TrainedOn:
     def spec(self, config: Config) -> InputSpec:
         kind = InputKind(self.input)
         frames = 0 if kind is InputKind.FEATURES else config.footage.frames
-        return InputSpec(kind, frames, self.size or (0, 0), self.crops or 0, self.width or 0)
+        sizes = self.size or (0, 0), self.crops or 0, self.width or 0
+        return InputSpec(kind, frames, *sizes, colour=kind.uses_patches(config))
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from htsnet_jax.ranges import true_ranges
 from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.video.clock import true_ranges
 from htsnet_jax.video.faults import Fault
-from htsnet_jax.video.recorder.times import clock_text
+from htsnet_jax.video.recorder import clock_text
 
 MIN_THRESHOLD = 0.5
 """Training sets none lower, since a score below this is within what it found normal."""

@@ -19,6 +19,7 @@ from htsnet_jax.model.operations import scoring_batch_size
 from htsnet_jax.scoring.stages import StreamedStage, call_compiled, concatenate, strips_of, take
 from htsnet_jax.system import refuse_forked_process
 from htsnet_jax.video.camera import Signatures
+from htsnet_jax.video.colour import no_colour
 from htsnet_jax.video.readers import FeatureReader, VideoReader, open_reader
 from htsnet_jax.video.segments import Segment
 from htsnet_jax.video.sources import Source
@@ -173,7 +174,13 @@ class StreamScorer:
         for frames, starts, count in strips_of(values, self._blank, self._batch_size, self._stride):
             columns = call_compiled(model.detector.encode_strip, model.variables, frames, starts)
             encoded.append(take(columns, slice(count)))
-        return concatenate(encoded) | {
+        columns, spec = concatenate(encoded), model.detector.spec
+        if spec.colour:
+            blank = no_colour(spec.size)
+            columns["colour"] = np.stack(
+                [blank if s.colour is None else s.colour for s in segments]
+            )
+        return columns | {
             "times": np.array([segment.time_s for segment in segments], float),
             "valid": np.array([own is not None for own in values]),
         }

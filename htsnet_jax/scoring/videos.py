@@ -1,28 +1,83 @@
 """Scores a whole video: every frame, its events, and their classes."""
 
-from collections.abc import Callable
-from contextlib import closing
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import islice
+from queue import Empty, Queue
 
 import numpy as np
 from jaxtyping import Float
 from scipy.special import expit
 
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 from htsnet_jax.model.encoder import MOTION
 from htsnet_jax.scoring.events import Event, with_clock
 from htsnet_jax.scoring.fragments import assemble, find_fragments
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.scoring.patterns import classify_video
-from htsnet_jax.scoring.reading import Reading
 from htsnet_jax.scoring.stream import SegmentScores, StreamScorer, TrainedModel, head_logits
+from htsnet_jax.system import usable_cores
 from htsnet_jax.video.decode import recording_of
 from htsnet_jax.video.readers import FeatureReader, VideoReader
-from htsnet_jax.video.segments import no_valid_segment
+from htsnet_jax.video.segments import Segment, no_valid_segment
 from htsnet_jax.video.sources import Source
 
+_CHUNK, _CHUNKS_AHEAD = 8, 16
+_MAX_FILES_AHEAD = 4
 Progress = Callable[[float], None]
 """It is told the share of the video that has been read."""
+
+
+class Reading:
+    """Reads a video's segments in a thread. Once they are used up, `reader` knows every frame."""
+
+    reader: VideoReader | FeatureReader
+
+    def __init__(self, model: TrainedModel, source: Source) -> None:
+        self._chunks: Queue[list[Segment] | BaseException] = Queue(_CHUNKS_AHEAD)
+        self._closed = False
+        self._thread = threading.Thread(target=self._read, args=(model, source), daemon=True)
+        self._thread.start()
+
+    def _read(self, model: TrainedModel, source: Source) -> None:
+        try:
+            self.reader = model.read(source)
+            segments = iter(self.reader)
+            while not self._closed:
+                self._chunks.put(chunk := list(islice(segments, _CHUNK)))
+                if not chunk:
+                    return
+        except BaseException as error:  # The scoring thread raises it, when it gets that far.
+            self._chunks.put(error)
+
+    def __iter__(self) -> Iterator[Segment]:
+        while chunk := self._chunks.get():
+            if isinstance(chunk, BaseException):
+                raise chunk
+            yield from chunk
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(Empty):
+            while True:
+                self._chunks.get_nowait()
+        self._thread.join()
+
+
+def read_ahead(model: TrainedModel, sources: Sequence[Source]) -> Generator[Reading, None, None]:
+    """A Reading of each source, while the next few are read too. Close it when done."""
+    ahead = min(_MAX_FILES_AHEAD, usable_cores() // 2)
+    started: list[Reading] = []
+    try:
+        for i in range(len(sources)):
+            started += [Reading(model, s) for s in sources[i + len(started) : i + ahead + 1]]
+            yield started[0]
+            started.pop(0).close()
+    finally:
+        for reading in started:
+            reading.close()
 
 
 def score_video(

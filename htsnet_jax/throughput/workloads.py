@@ -1,5 +1,6 @@
 """The work that `htsnet bench` times, on generated footage."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -13,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 from htsnet_jax.config import CELL, Config, with_settings
-from htsnet_jax.console import log
 from htsnet_jax.datasets import demo
+from htsnet_jax.messages import log
 from htsnet_jax.results.report.h264 import h264_writer
 from htsnet_jax.results.score_files import write_scores
 from htsnet_jax.scoring.stream import TrainedModel
@@ -25,7 +26,7 @@ from htsnet_jax.training.fit import Plan
 from htsnet_jax.training.phase import Phase, Setup, resolve_defaults
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.state import State
-from htsnet_jax.training.synthetic.sampling import crop_side
+from htsnet_jax.training.synthetic.phase import crop_batches
 from htsnet_jax.video.decode import read_frames
 from htsnet_jax.video.sources import NORMAL, Source
 
@@ -136,11 +137,8 @@ def time_matmul(precision: str, repeats: int) -> Rate:
 
 def flops_per_crop(model: TrainedModel, setup: Setup) -> float:
     """Of the encoder's matrix products, in training."""
-    return (
-        _TRAINING_FLOPS
-        * _flops_per_cell(model)
-        * (crop_side(setup.config, setup.data.spec.size) // CELL) ** 2
-    )
+    (sampler,) = crop_batches(setup).samplers
+    return _TRAINING_FLOPS * _flops_per_cell(model) * math.prod(sampler.size) / CELL**2
 
 
 def flops_per_frame(model: TrainedModel) -> float:

@@ -16,17 +16,19 @@ import optax
 from jaxtyping import Array, Float
 
 from htsnet_jax.config import CELL, with_settings
-from htsnet_jax.console import log, progress_bar
+from htsnet_jax.messages import log, progress_bar
 from htsnet_jax.model.appearance.cue import AppearanceCue
 from htsnet_jax.model.cue import Variables, with_params
 from htsnet_jax.model.encoder import MOTION
 from htsnet_jax.model.motion.encoder import EXCEPTIONS, Exceptions, MotionEncoder
 from htsnet_jax.model.operations import scoring_batch_size
+from htsnet_jax.model.patches.cue import PatchCue
 from htsnet_jax.scoring.stages import call_compiled
 from htsnet_jax.scoring.stream import TrainedModel, score_segments
-from htsnet_jax.training.appearance.memory import extended_memory
+from htsnet_jax.training import patches
+from htsnet_jax.training.appearance.phase import extended_memory
+from htsnet_jax.training.data.selection import farthest_points
 from htsnet_jax.training.data.training_set import TrainingSet, with_blobs
-from htsnet_jax.training.data.variety import farthest_points
 from htsnet_jax.training.phase import Setup
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.state import Schedule
@@ -56,6 +58,9 @@ def add_footage(model: TrainedModel, data: TrainingSet) -> Variables:
             variables = cue.with_memory(
                 variables, **extended_memory(cue.memory(variables), data, cue)
             )
+        elif isinstance(cue, PatchCue):
+            memory = patches.extended_memory(cue.memory(variables), data, cue, config.seed)
+            variables = cue.with_memory(variables, **memory)
     rng = np.random.default_rng(config.seed)
     if not (found := list(_hot_cells(model, data, rng))):
         log.info("The motion in this footage is normal to the run already.")

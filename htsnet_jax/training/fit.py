@@ -1,7 +1,7 @@
 """Trains a model: plans its phases, and goes through them from the start or from a checkpoint.
 
 synthetic    the encoder and the head learn from synthetic anomalies
-appearance   the appearance cue learns to tell synthetic objects from the usual changes
+appearance   the appearance cue remembers the footage, or learns to tell objects from it
 classifier   the encoder learns from the video labels, and later from the cleaned ones  } each
 cleaner      the head learns from the classifier's confident labels, and cleans them    } round
 """
@@ -12,15 +12,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from htsnet_jax.console import log
+from htsnet_jax.messages import log
 from htsnet_jax.model.appearance.cue import AppearanceCue
-from htsnet_jax.model.cue import Variables
+from htsnet_jax.model.cue import Cue, Variables
 from htsnet_jax.model.detector import Detector
 from htsnet_jax.model.features import NoveltyCue
+from htsnet_jax.model.patches.cue import PatchCue
 from htsnet_jax.scoring.stream import TrainedModel
 from htsnet_jax.training.appearance.phase import appearance_training
 from htsnet_jax.training.data.feed import fits_in_memory
 from htsnet_jax.training.loop import Recorder, run_steps
+from htsnet_jax.training.patches import patch_training
 from htsnet_jax.training.phase import CuePhase, CueTraining, Phase, Setup, phase_lengths
 from htsnet_jax.training.state import Schedule, State
 from htsnet_jax.training.synthetic import phase as synthetic
@@ -31,9 +33,10 @@ from htsnet_jax.training.weak.cleaner import CleanerPhase
 from htsnet_jax.training.weak.novelty import novelty_training
 from htsnet_jax.training.weak.pseudo_labels import PseudoLabeller
 
-CUE_TRAINING: dict[str, Callable[[Any, Setup], CueTraining]] = {
-    AppearanceCue.name: appearance_training,
-    NoveltyCue.name: novelty_training,
+CUE_TRAINING: dict[type[Cue], Callable[[Any, Setup], CueTraining]] = {
+    PatchCue: patch_training,
+    AppearanceCue: appearance_training,
+    NoveltyCue: novelty_training,
 }
 """For each cue beside the encoder, a function of that cue and the run that says how to train it."""
 
@@ -47,13 +50,13 @@ class Plan:
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self._cues = {cue: CUE_TRAINING[cue.name](cue, setup) for cue in setup.detector.cues[1:]}
+        self._cues = {cue: CUE_TRAINING[type(cue)](cue, setup) for cue in setup.detector.cues[1:]}
         self.phases: list[Phase] = []
         if setup.data.blobs:
             self._add(SyntheticPhase, "synthetic", synthetic.train_step)
         for cue, own in self._cues.items():
-            if cue.steps:
-                self._add(CuePhase, cue.name, own.train_step, own.batches, rate=own.learning_rate)
+            if cue.steps is not None:
+                self._add(CuePhase, cue.name, own.train_step, own, rate=own.learning_rate)
         rounds, labeller = setup.config.weak.rounds, PseudoLabeller(setup)
         for number in range(rounds if setup.data.segments else 0):
             first, last = number == 0, number == rounds - 1

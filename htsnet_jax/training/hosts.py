@@ -17,9 +17,8 @@ from jax.experimental import multihost_utils
 from jaxtyping import UInt8
 
 from htsnet_jax.config import Machine
-from htsnet_jax.console import counted, log
-from htsnet_jax.errors import LostHostError, UserError
 from htsnet_jax.files import hash_json
+from htsnet_jax.messages import LostHostError, UserError, counted, log
 from htsnet_jax.system import usable_cores
 
 T = TypeVar("T")

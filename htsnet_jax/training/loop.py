@@ -8,8 +8,7 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from htsnet_jax.console import log, progress_bar
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError, log, progress_bar
 from htsnet_jax.model.cue import Variables
 from htsnet_jax.system import handling_signals
 from htsnet_jax.training import hosts

@@ -10,20 +10,23 @@ import jax
 import numpy as np
 
 from htsnet_jax.config import Config, flatten, with_settings
-from htsnet_jax.errors import UserError
+from htsnet_jax.datasets.download import Backbone
+from htsnet_jax.messages import UserError
 from htsnet_jax.model.cue import Variables
 from htsnet_jax.model.detector import Detector
 from htsnet_jax.model.encoder import MOTION, VIEWS
 from htsnet_jax.scoring.stream import TrainedModel
-from htsnet_jax.training.calibration import calibrate_cue
+from htsnet_jax.training.calibration import MIN_HOURS, calibrate_cue
 from htsnet_jax.training.data.feed import Batches, Feed, TrainStep
 from htsnet_jax.training.data.training_set import TrainingSet
 from htsnet_jax.training.sharding import Devices
-from htsnet_jax.training.state import Schedule, State
+from htsnet_jax.training.state import Losses, Schedule, State
 from htsnet_jax.video.input_spec import InputKind
 
 _MIN_STEPS, _MAX_STEPS = 1000, 4000
 _STEPS_PER_10_S = 50
+_SNOW, _STEPS_FOR_SNOW = 0.1, 3000
+"""A shorter run cannot learn to tell flakes and threads from runners, and would miss runners."""
 
 _DEFAULTS = {
     # For the CNN, and for features.
@@ -33,7 +36,7 @@ _DEFAULTS = {
     "weak.learning_rate": (1e-3, 3e-4),
     "weak.bag": ((2, 6), (32, 32)),
 }
-DEPENDS_ON_DATA = tuple(_DEFAULTS)
+DEPENDS_ON_DATA = (*_DEFAULTS, "appearance.learned", "training.snow", "training.threads")
 """The settings for which null means a value that suits the data. A run stores that value."""
 
 
@@ -46,6 +49,8 @@ class Setup:
     devices: Devices
     network: nn.Module | None = None
     """A user's own encoder."""
+    backbone: Backbone | None = None
+    """The weights of the appearance cue's pretrained patches."""
 
     @property
     def detector(self) -> Detector:
@@ -114,18 +119,8 @@ class Phase(ABC):
         """The phase's own part of `finish`. The state is on the host."""
 
 
-@dataclass(frozen=True)
-class CuePhase(Phase):
-    """Trains one cue by itself, and then calibrates it."""
-
-    make_batches: Callable[[State], Batches]
-
-    def prepare(self, state: State) -> tuple[Schedule, Batches]:
-        return self.schedule, self.make_batches(state)
-
-    def complete(self, state: State) -> State:
-        calibrated = calibrate_cue(self.setup.model(state.variables), self.setup.data, self.name)
-        return state.replace(variables=calibrated)
+def _no_step(state: State, _batch: Any) -> tuple[State, Losses]:
+    return state, {}
 
 
 class CueTraining(NamedTuple):
@@ -133,9 +128,27 @@ class CueTraining(NamedTuple):
 
     memory: Callable[[], dict[str, Any]] = dict
     """Gives entries of the cue's memory, before the run's first step."""
-    train_step: TrainStep | None = None
-    batches: Callable[[State], Batches] | None = None
+    train_step: TrainStep = _no_step
+    batches: Callable[[State], Batches] = lambda _state: Batches(lambda _key, _data: None)
     learning_rate: float | None = None
+    late_memory: Callable[[], dict[str, Any]] = dict
+    """Gives more entries after the cue's own steps, so that earlier checkpoints stay small."""
+
+
+@dataclass(frozen=True)
+class CuePhase(Phase):
+    """Trains one cue by itself, and then calibrates it."""
+
+    training: CueTraining
+
+    def prepare(self, state: State) -> tuple[Schedule, Batches]:
+        return self.schedule, self.training.batches(state)
+
+    def complete(self, state: State) -> State:
+        cue = self.setup.detector.cue(self.name)
+        variables = cue.with_memory(state.variables, **self.training.late_memory())
+        model = self.setup.model(variables).with_cues([MOTION, self.name])
+        return state.replace(variables=calibrate_cue(model, self.setup.data, self.name))
 
 
 def resolve_defaults(config: Config, data: TrainingSet) -> Config:
@@ -144,18 +157,24 @@ def resolve_defaults(config: Config, data: TrainingSet) -> Config:
     Short footage, and features, get fewer steps to avoid overfitting.
     """
     frames, given = data.spec.kind is InputKind.FRAMES, flatten(config)
-    defaults = {name: cnn if frames else other for name, (cnn, other) in _DEFAULTS.items()}
+    defaults: dict[str, Any] = {
+        name: cnn if frames else other for name, (cnn, other) in _DEFAULTS.items()
+    }
     if frames:
         steps = _MIN_STEPS + _STEPS_PER_10_S * round(data.normal_seconds / 10)
         defaults["steps"] = min(_MAX_STEPS, steps)
-    return with_settings(config, {name: given[name] or defaults[name] for name in defaults})
+    snow = _SNOW if (config.steps or defaults["steps"]) >= _STEPS_FOR_SNOW else 0.0
+    defaults |= {"training.snow": snow, "training.threads": snow / 2}
+    long = data.hours(held_out=False) >= MIN_HOURS
+    defaults["appearance.learned"] = long or not data.spec.kind.uses_patches(config)
+    return with_settings(config, {k: v for k, v in defaults.items() if given[k] is None})
 
 
 def phase_lengths(config: Config, detector: Detector, weak: bool) -> list[int]:
     """The steps of each phase. The first has `steps`, whichever it is."""
     assert config.steps and config.weak.classifier_steps, "call resolve_defaults first"
     lengths = [config.steps] if detector.spec.kind.uses_synthesis(config) else []
-    lengths += [cue.steps for cue in detector.cues if cue.steps]
+    lengths += [cue.steps for cue in detector.cues if cue.steps is not None]
     if weak:
         lengths += [config.weak.classifier_steps, config.weak.cleaner_steps] * config.weak.rounds
     return [config.steps, *lengths[1:]]

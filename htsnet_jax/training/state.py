@@ -1,7 +1,7 @@
 """The training state that a checkpoint holds, a phase's schedule, and one gradient update."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,6 @@ from jaxtyping import Array, Float
 from htsnet_jax.config import Config
 from htsnet_jax.model.cue import Variables, with_params
 from htsnet_jax.model.detector import Detector
-
-Keys = TypeVar("Keys", bound=tuple)
 
 _FIRST_RATE, _FINAL_RATE = 1 / 25, 1 / 2500
 """As shares of the peak learning rate."""
@@ -35,9 +33,9 @@ class Schedule(NamedTuple):
     def stop(self) -> Any:
         return self.start + self.steps
 
-    def key(self, step: Array) -> Array:
-        """A step's random key depends only on the seed and its number, so resuming is exact."""
-        return jax.random.fold_in(jax.random.key(self.seed), step)
+    def key(self, step: Array, use: int = 0) -> Array:
+        """A step's random keys depend only on the seed and its number, so resuming is exact."""
+        return jax.random.fold_in(jax.random.fold_in(jax.random.key(self.seed), step), use)
 
     def rate(self, done: Any) -> Float[Array, ""]:
         """The learning rate after `done` steps of the phase: a warm-up, then a cosine decay."""
@@ -54,21 +52,6 @@ class Schedule(NamedTuple):
             weight_decay=config.training.weight_decay,
             mask=lambda params: jax.tree.map(lambda p: p.ndim > 1, params),
         )
-
-
-class StepKeys(NamedTuple):
-    """The random keys of a step that trains the encoder."""
-
-    sampling: Array
-    synthesis: Array
-    sequences: Array
-    head_dropout: Array
-    dropout: Array
-
-
-def split_into(names: type[Keys], key: Array) -> Keys:
-    """Splits a key into a named tuple of keys. Add new names at the end, so the others stay."""
-    return names(*jax.random.split(key, len(names.__annotations__)))
 
 
 class State(struct.PyTreeNode):
@@ -88,6 +71,7 @@ class State(struct.PyTreeNode):
 
     @property
     def key(self) -> Array:
+        """For the step's own draws, such as dropout. Its batch is made with other keys."""
         return self.schedule.key(self.step)
 
     def update(

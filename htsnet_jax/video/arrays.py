@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_arrays, hash_json
-from htsnet_jax.video.recorder.names import clean_name
+from htsnet_jax.messages import UserError
+from htsnet_jax.video.recorder import clean_name
 from htsnet_jax.video.sources import Source
 
 MAX_CROPS = 10

@@ -9,7 +9,7 @@ from jaxtyping import Float, Float32, UInt8
 from PIL import Image
 from scipy import ndimage
 
-from htsnet_jax.console import log
+from htsnet_jax.messages import log
 from htsnet_jax.video.faults import is_dark
 from htsnet_jax.video.segments import Segment
 

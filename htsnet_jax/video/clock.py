@@ -2,12 +2,10 @@
 
 import statistics
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-
-from htsnet_jax.ranges import true_ranges
 
 _MIN_STEP_S = 1 / 400
 """No camera's frames are closer together than this."""
@@ -45,7 +43,7 @@ def spread(stamps: Float[np.ndarray, " frames"]) -> Repair | None:
     """
     steps = np.diff(stamps)
     mean = steps.clip(max=_MIN_GAP_S).sum() / max(1, len(steps))
-    crowded = steps < np.clip(mean / 3, _MIN_STEP_S, _BURST_STEP_S)
+    crowded = _is_crowded(steps, mean)
     if not crowded.any():
         return Repair(stamps - stamps[0], np.zeros((0, 2), int))
     regular = steps[np.convolve(crowded, np.ones(3))[1:-1] == 0]
@@ -59,14 +57,12 @@ def spread(stamps: Float[np.ndarray, " frames"]) -> Repair | None:
         owed += (period - steps[start:stop]).sum()
         steps[start:stop] = period
         for pause in (i for i in (start - 1, stop) if 0 <= i < len(steps)):
-            taken = max(0.0, min(owed, steps[pause] - period))
-            steps[pause] -= taken
-            owed -= taken
+            steps[pause], owed = _repay(steps[pause], period, owed)
     return Repair(np.append(0, np.cumsum(steps)), ranges + 1)
 
 
 class LiveClock:
-    """Repairs a stream's timestamps as they arrive, without knowing the later ones."""
+    """Applies the rules of `spread` to a stream, whose usual rate and later pauses are unknown."""
 
     def __init__(self, fps: float = 0.0) -> None:
         """`fps` is a guess, for the first step: over RTSP, the first frame has no stamp."""
@@ -83,16 +79,30 @@ class LiveClock:
             return 0.0
         step = -np.inf if stamp is None or last is None else stamp - last
         usual = statistics.median_low(self._steps)
-        if step < np.clip(usual / 3, _MIN_STEP_S, _BURST_STEP_S):
+        if _is_crowded(step, usual):
             # A burst takes its time from the next pause. A jump back has none to take.
             self._owed += usual - step if step > -_JUMP_BACK_S else 0
             step = usual
         else:
-            taken = min(self._owed, max(0.0, step - usual))
-            step, self._owed = step - taken, self._owed - taken
+            step, self._owed = _repay(step, usual, self._owed)
             self._steps.append(step)
         self._time += step
         return self._time
+
+
+def _is_crowded(step_s: Any, usual_s: float) -> Any:
+    return step_s < np.clip(usual_s / 3, _MIN_STEP_S, _BURST_STEP_S)
+
+
+def _repay(pause_s: float, usual_s: float, owed_s: float) -> tuple[float, float]:
+    """Shortens a pause by the time that crowded frames were given. Also gives the rest of it."""
+    taken = max(0.0, min(owed_s, pause_s - usual_s))
+    return pause_s - taken, owed_s - taken
+
+
+def true_ranges(flags: Bool[np.ndarray, " n"]) -> Int[np.ndarray, "ranges 2"]:
+    """The start and the stop (excluded) of each range of consecutive True values."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
 def is_pause(step_s: np.ndarray | float, before_s: np.ndarray | float) -> Bool[np.ndarray, "*n"]:

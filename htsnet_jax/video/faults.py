@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
-from htsnet_jax.ranges import true_ranges
+from htsnet_jax.video.clock import true_ranges
 
 NOT_EXAMINED, FROZEN, DARK = "not_examined", "frozen", "dark"
 MEANINGS = {

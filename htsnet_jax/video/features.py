@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Float32
 
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import read_lines
+from htsnet_jax.messages import UserError
 from htsnet_jax.video.arrays import MAX_CROPS, ArraySource
 from htsnet_jax.video.sources import Source
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 
 _NUMBER = re.compile(r"[0-9]+")
 _MAX_RATE = 120

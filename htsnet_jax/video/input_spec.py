@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from htsnet_jax.config import Config
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 from htsnet_jax.video.sources import Source
 from htsnet_jax.video.working_frames import Size
 
@@ -31,6 +31,20 @@ class InputKind(StrEnum):
         """Synthetic anomalies can be made only in frames."""
         return config.training.synthesis and self is InputKind.FRAMES
 
+    def uses_appearance(self, config: Config) -> bool:
+        return config.appearance.enabled and self.uses_synthesis(config)
+
+    def uses_patches(self, config: Config) -> bool:
+        """Whether the appearance cue is the one with pretrained patches, which also sees colour."""
+        return self.uses_appearance(config) and config.patches.backbone is not None
+
+
+_AXES = {
+    InputKind.FRAMES: "frames, height, width",
+    InputKind.BACKBONE: "frames, height, width, RGB",
+    InputKind.FEATURES: "crops, d",
+}
+
 
 @dataclass(frozen=True)
 class InputSpec:
@@ -44,13 +58,15 @@ class InputSpec:
     crops: int = 0
     """Feature vectors for each segment, from the files or the backbone."""
     feature_dim: int = 0
+    colour: bool = False
+    """Whether each segment of grey frames has its middle frame's colour beside it."""
 
     @property
     def is_video(self) -> bool:
         return self.kind is not InputKind.FEATURES
 
     @property
-    def colour(self) -> bool:
+    def rgb(self) -> bool:
         return self.kind is InputKind.BACKBONE
 
     @property
@@ -61,7 +77,7 @@ class InputSpec:
     def segment_shape(self) -> tuple[int, ...]:
         if not self.is_video:
             return self.crops, self.feature_dim
-        return (self.frames, *self.size, 3) if self.colour else (self.frames, *self.size)
+        return (self.frames, *self.size, 3) if self.rgb else (self.frames, *self.size)
 
     @property
     def after_backbone(self) -> "InputSpec":
@@ -94,11 +110,12 @@ class InputSpec:
         for name, array in (("segments", segments), ("mask", segments if mask is None else mask)):
             if not hasattr(array, "shape") or array.dtype.kind in "cOSU":
                 raise UserError(f"{name} must be an array of numbers, not {type(array).__name__}.")
-        if segments.shape[1:] != self.segment_shape or not len(segments):
-            axes = "frames, height, width" + ", RGB" * self.colour if self.is_video else "crops, d"
+        shape = (*self.segment_shape, 3) if self.colour else self.segment_shape
+        if segments.shape[1:] not in (shape, self.segment_shape) or not len(segments):
+            axes = _AXES[self.kind] + (", grey and colour" if self.colour else "")
             raise UserError(
                 f"The segments have the shape {segments.shape}, but this run takes "
-                f"(n, {str(self.segment_shape)[1:]} with n >= 1: (segments, {axes}). "
+                f"(n, {str(shape)[1:]} with n >= 1: (segments, {axes}). "
                 "htsnet_jax.read_segments gives a video in that form."
             )
         if mask is not None and mask.shape != segments.shape[:1]:

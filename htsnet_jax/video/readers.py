@@ -7,10 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from htsnet_jax.config import Footage
-from htsnet_jax.console import log
-from htsnet_jax.ranges import true_ranges
+from htsnet_jax.messages import log
 from htsnet_jax.video.camera import CameraCheck, Signatures, check_scale
-from htsnet_jax.video.clock import unbroken_ranges
+from htsnet_jax.video.clock import true_ranges, unbroken_ranges
 from htsnet_jax.video.decode.frame import Frame
 from htsnet_jax.video.faults import DARK, FROZEN, NOT_EXAMINED, Fault, faults_of, frames_in
 from htsnet_jax.video.features import read_features, row_edges
@@ -32,7 +31,7 @@ class VideoReader:
         backgrounds: Signatures | None,
         frames: Iterable[Frame] | None = None,
     ) -> None:
-        self._sampler = FrameSampler(source, footage, spec.size, spec.colour, frames)
+        self._sampler = FrameSampler(source, footage, spec.size, spec.rgb, frames, spec.colour)
         self._camera = None if backgrounds is None else CameraCheck(source.path, backgrounds)
         self._examined: list[float] = []
         """The times of the segments in which motion could be measured."""

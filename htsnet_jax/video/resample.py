@@ -8,16 +8,16 @@ that includes it.
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from htsnet_jax.config import Footage
-from htsnet_jax.console import log
-from htsnet_jax.ranges import true_ranges
-from htsnet_jax.video.clock import is_pause
+from htsnet_jax.messages import log
+from htsnet_jax.video.clock import is_pause, true_ranges
+from htsnet_jax.video.colour import Colour, colour_of
 from htsnet_jax.video.decode import read_frames
 from htsnet_jax.video.decode.frame import Frame
 from htsnet_jax.video.faults import Period, PictureCheck
@@ -47,6 +47,8 @@ class SampledFrame:
     """None if the sample is invalid."""
     jump: bool = False
     """True if the motion since the last sample is unknown: a picture is late, or dark."""
+    colour: Colour | None = None
+    """If it was asked for. It is renewed only at the middle frames of segments."""
 
     @property
     def trainable(self) -> bool:
@@ -61,14 +63,19 @@ class FrameSampler:
         source: Source,
         footage: Footage,
         size: Size,
-        colour: bool = False,
+        rgb: bool = False,
         frames: Iterable[Frame] | None = None,
+        colour: bool = False,
     ) -> None:
-        """A live stream gives its own `frames`."""
+        """The samples are grey unless `rgb`. A live stream gives its own `frames`.
+
+        With `colour`, each grey sample has its colour beside it.
+        """
         self._frames = frames
         self.forgotten = 0
         """The number of frames before those in `times`."""
-        self.source, self.footage, self.size, self.colour = source, footage, size, colour
+        self.source, self.footage, self.size = source, footage, size
+        self._rgb, self.colour = rgb, colour
         self.input_size: Size = size
         self.progress = 0.0
         self.check = PictureCheck()
@@ -76,10 +83,10 @@ class FrameSampler:
         self._times: list[float] = []
         self._broken: dict[int, str] = {}
         self._last_broken = 0
-        self._stabiliser = Stabiliser() if footage.stabilise and not colour else None
+        self._stabiliser = Stabiliser() if footage.stabilise and not rgb else None
         self._ignored = ignored_pixels(footage, size)
         watched = np.flatnonzero(~self._ignored | self._ignored.all())
-        self._watched = watched[:: len(watched) // _CHECKED_PIXELS | 1] * (3 if colour else 1)
+        self._watched = watched[:: len(watched) // _CHECKED_PIXELS | 1] * (3 if rgb else 1)
         self._converted: list[tuple[Frame, np.ndarray]] = []
 
     @property
@@ -99,6 +106,16 @@ class FrameSampler:
             periods[:] = [period for period in periods if period[1] >= before_s]
 
     def __iter__(self) -> Iterator[SampledFrame]:
+        footage, colour = self.footage, None
+        for number, (sample, nearest) in enumerate(self._samples()):
+            middle = (number - footage.frames // 2) % footage.stride == 0
+            if self.colour and (middle or colour is None):
+                assert nearest.picture
+                colour = colour_of(nearest.picture, footage, self.size)
+            yield replace(sample, colour=colour) if self.colour else sample
+
+    def _samples(self) -> Iterator[tuple[SampledFrame, Frame]]:
+        """Each sample, and the frame that is nearest to it."""
         gap, fades = self.footage.gap_s, self.footage.interpolate
         longest = gap * (_LONGEST_FADE if fades else _LONGEST_STEP)
         frames, watched = self._readable_frames(), partial(part_in_use, footage=self.footage)
@@ -117,12 +134,12 @@ class FrameSampler:
                 # The small bias breaks a tie the same way whatever the rounding of the clock.
                 nearest = before if time_s - before.time_s < frame.time_s - time_s + 1e-6 else frame
                 off, pixels = abs(nearest.time_s - time_s) / gap, None
-                if linked and fades and off > _ON_TIME + 1e-6 and not self.colour:
+                if linked and fades and off > _ON_TIME + 1e-6 and not self._rgb:
                     pixels = self._fade(before, frame, (time_s - before.time_s) / step)
                 elif linked or slow or off <= _NEAR:
                     pixels = self._working(nearest)
                 dark = fades and self.check.in_darkness
-                yield SampledFrame(time_s, pixels, jump or slow or stalled or dark)
+                yield SampledFrame(time_s, pixels, jump or slow or stalled or dark), nearest
                 index, jump = index + 1, dark
             jump |= stalled and (index - 1) * gap < frame.time_s - 1e-6
             before, broken, last_step = frame, self._last_broken, step or last_step
@@ -149,7 +166,7 @@ class FrameSampler:
             if known is frame:
                 return pixels
         assert frame.picture
-        picture = frame.picture.pixels(self.colour)
+        picture = frame.picture.pixels(self._rgb)
         self.input_size = picture.shape[0], picture.shape[1]
         pixels = to_working(picture, self.footage, self.size)
         self.check.push(frame.time_s, pixels.take(self._watched))

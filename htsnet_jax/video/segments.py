@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Shaped
 
 from htsnet_jax.config import Footage
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
+from htsnet_jax.video.colour import Colour
 from htsnet_jax.video.resample import SampledFrame
 from htsnet_jax.video.sources import Source
 
@@ -22,6 +23,8 @@ class Segment:
     """None if the segment is invalid, because it spans a gap or a broken frame."""
     shows_motion: bool = True
     """False if its motion is unknown. All its frames are then the middle one."""
+    colour: Colour | None = None
+    """That of its middle frame, for a model that sees colour."""
 
 
 def segments_of(samples: Iterable[SampledFrame], footage: Footage) -> Iterator[Segment]:
@@ -42,16 +45,17 @@ def _segment(samples: list[SampledFrame]) -> Segment:
     middle, valid = samples[len(samples) // 2], len(pixels) == len(samples)
     if valid and any(sample.jump for sample in samples[1:]):
         still = np.stack([pixels[len(pixels) // 2]] * len(pixels))
-        return Segment(middle.time_s, still, shows_motion=False)
-    return Segment(middle.time_s, np.stack(pixels) if valid else None)
+        return Segment(middle.time_s, still, shows_motion=False, colour=middle.colour)
+    return Segment(middle.time_s, np.stack(pixels) if valid else None, colour=middle.colour)
 
 
 def no_valid_segment(source: Source, footage: Footage) -> UserError:
-    slow = f" This run needs {1 / footage.gap_s:g} frames a second. A newly trained one does not."
-    return UserError(
-        f"{source.path} has no segment free of gaps and broken frames."
-        + slow * (not footage.interpolate)
-    )
+    message = f"{source.path} has no segment free of gaps and broken frames."
+    if not footage.interpolate:
+        message += (
+            f" With footage.interpolate false, it needs {1 / footage.gap_s:g} frames a second."
+        )
+    return UserError(message)
 
 
 def stack_padded(values: list[np.ndarray], size: int) -> np.ndarray:

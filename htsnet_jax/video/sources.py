@@ -8,11 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from htsnet_jax.console import log
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_files, hash_json
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.video.frame_names import numbered_frames
-from htsnet_jax.video.recorder.names import clean_name, distinct_names
+from htsnet_jax.video.recorder import clean_name, distinct_names
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg"),

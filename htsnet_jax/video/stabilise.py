@@ -6,6 +6,8 @@ then fades, so a lasting change comes through as a slow one. Calm, bright frames
 Lamps that flicker make bands with a rolling shutter, and those get a gain for each row.
 """
 
+import math
+
 import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image
@@ -133,9 +135,8 @@ class _Reference:
 
 def _bands(last: Grey, frame: Grey) -> Float[np.ndarray, " height"] | None:
     """The change in each row's log gain, if that explains far more than one gain for all."""
-    before, after = (
-        x[:, :: -(-x.shape[1] // _BAND_COLUMNS)] + np.float32(2) for x in (last, frame)
-    )
+    step = math.ceil(frame.shape[1] / _BAND_COLUMNS)
+    before, after = (x[:, ::step] + np.float32(2) for x in (last, frame))
     ratio = np.log(after / before)
     rows = ndimage.gaussian_filter1d(np.median(ratio, axis=1), 1.0, mode="nearest")
     banded, flat = (np.median(abs(ratio - gain)) for gain in (rows[:, None], np.median(rows)))
@@ -187,7 +188,6 @@ def _corrected(frame: Grey, error: Pose) -> Grey:
         )
         frame = np.asarray(image)
     if needed[3:].any():
-        frame = _relit(
-            frame, (np.arange(256) - _MID_GREY - error[4]) / np.exp(error[3]) + _MID_GREY
-        )
+        levels = (np.arange(256) - _MID_GREY - error[4]) / np.exp(error[3]) + _MID_GREY
+        frame = _relit(frame, levels)
     return frame

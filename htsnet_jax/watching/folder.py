@@ -7,8 +7,7 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
-from htsnet_jax.console import log, without_warnings
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError, log, without_warnings
 from htsnet_jax.results.archive.archive import Archive, Pending
 from htsnet_jax.results.archive.entry import Entry
 from htsnet_jax.scoring.events import Event
@@ -56,12 +55,8 @@ class FolderWatch:
         self._faults = {_key(f) for e in archive.store.entries.values() for f in e.summary.faults}
 
     def __iter__(self) -> Iterator[Notice]:
-        written, changed, waiting_since, warn_after = (
-            -_WRITE_EVERY_S,
-            False,
-            time.monotonic(),
-            _LATE_S,
-        )
+        written, changed = -_WRITE_EVERY_S, False
+        waiting_since, warn_after = time.monotonic(), _LATE_S
         while not self._stop.is_set():
             began = time.monotonic()
             ready = self._ready()
@@ -108,7 +103,8 @@ class FolderWatch:
             camera, since = new.recording.camera, self._seen[new.origin.path][1]
             followed = new.recording.start and new is not latest[camera]
             if now - since < (_POLL_S / 2 if followed else _SETTLE_S) or camera in blocked:
-                blocked |= {camera} - {""}
+                if camera:
+                    blocked.add(camera)
             else:
                 ready.append(new)
         return ready
@@ -173,15 +169,10 @@ def _unsettled(events: list[Event], chain: list[Entry], reach_s: float) -> int:
 
     The next file may extend the last, and that may then turn out to continue the one before.
     """
-    starts = dict(
-        zip(
-            (e.name for e in chain),
-            accumulate((e.summary.end_s for e in chain), initial=0.0),
-            strict=False,
-        )
-    )
-    open_s, count = starts[chain[-1].name] + chain[-1].summary.end_s, 0
-    for event in events[:-3:-1]:
+    *offsets, open_s = accumulate((entry.summary.end_s for entry in chain), initial=0.0)
+    starts = {entry.name: offset for entry, offset in zip(chain, offsets, strict=True)}
+    count = 0
+    for event in reversed(events[-2:]):
         if open_s - starts[event.video] - event.end_s > reach_s:
             break
         open_s, count = starts[event.video] + event.start_s, count + 1

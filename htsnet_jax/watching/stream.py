@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from htsnet_jax.console import log
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.scoring.events import Event, with_clock
 from htsnet_jax.scoring.live import FAULT, FAULT_EVERY_S, LiveEvents, Notice
 from htsnet_jax.scoring.stream import Past, StreamScorer, TrainedModel
@@ -34,10 +33,8 @@ _WARN_BEHIND_S, _SKIP_BEHIND_S = 5.0, 30.0
 _AT_THE_END_S = 2.0
 _BUFFERED_S = 2.0
 """This much of a stream may have arrived while it was being opened."""
-_ADVICE = {
-    True: "Check the address, the user and the password.",
-    False: "A pipe needs a format that can be streamed, such as MPEG-TS or Matroska.",
-}
+_URL_ADVICE = "Check the address, the user and the password."
+_PIPE_ADVICE = "A pipe needs a format that can be streamed, such as MPEG-TS or Matroska."
 
 
 class StreamWatch:
@@ -68,7 +65,7 @@ class StreamWatch:
                 wait = _RETRY_S[0] if self._read[0] else wait
             except StreamLost as lost:
                 if self._lost is None and not self._stop.is_set():
-                    advice = _ADVICE[is_url(self._source)]
+                    advice = _URL_ADVICE if is_url(self._source) else _PIPE_ADVICE
                     raise UserError(f"{self._name} cannot be opened: {lost}. {advice}") from None
             if self._lost is not None and time.monotonic() - self._lost >= FAULT_EVERY_S:
                 yield self._gap(resumed=False)
@@ -141,7 +138,8 @@ class StreamWatch:
         """The time since the stream was lost, with the frames on either side of it."""
         assert self._lost is not None
         seconds, self._lost = time.monotonic() - self._lost, time.monotonic()
-        frames, start_s = (self._frames, self._frames + resumed), self._seconds
+        frames = self._frames, self._frames + 1 if resumed else self._frames
+        start_s = self._seconds
         self._seconds += seconds
         fault = Fault(self._name, *frames, start_s, self._seconds, NOT_EXAMINED)
         origin = datetime.now().astimezone() - timedelta(seconds=self._seconds)
@@ -150,10 +148,8 @@ class StreamWatch:
 
 def _compile(model: TrainedModel) -> None:
     """Scores blank segments first, so that the stream does not wait for the compiler."""
-    scorer, blank = (
-        StreamScorer(model, live=True),
-        np.zeros(model.detector.spec.segment_shape, "u1"),
-    )
+    scorer = StreamScorer(model, live=True)
+    blank = np.zeros(model.detector.spec.segment_shape, np.uint8)
     while not scorer.peek():
         scorer.push(Segment(0.0, blank))
     scorer.flush()

@@ -11,14 +11,13 @@ from sklearn.metrics import roc_auc_score
 
 import htsnet_jax
 from htsnet_jax import Config, UserError, load_config
-from htsnet_jax.auc_table.bootstrap import Bootstrap, resampled_auc
-from htsnet_jax.auc_table.charts import write_charts
-from htsnet_jax.auc_table.formats import notes_for, write_tables
+from htsnet_jax.auc_table.folder import Frames, Trial
+from htsnet_jax.auc_table.formats import notes_for, write_charts, write_tables
 from htsnet_jax.auc_table.jobs import MAIN, Job, plan_jobs
+from htsnet_jax.auc_table.measured import Published, find_published
 from htsnet_jax.auc_table.other_methods import OtherMethod
-from htsnet_jax.auc_table.published import Published, find_published
 from htsnet_jax.auc_table.rows import measured_rows, published_rows
-from htsnet_jax.auc_table.trials import Frames, Trial
+from htsnet_jax.auc_table.statistics import Bootstrap, resampled_auc
 from htsnet_jax.cli.main import main
 from htsnet_jax.commands.inputs import open_dataset
 from htsnet_jax.datasets.labelled import with_labels
@@ -251,7 +250,7 @@ def test_jobs_run_alone_are_skipped_and_collected(tmp_path, scene, trained, caps
     assert float(rows[MAIN]["train_seconds"]) > 0
     assert "Incomplete" not in (out / "table.md").read_text("utf-8")
 
-    with pytest.raises(UserError, match="steps is 300, not 301"):
+    with pytest.raises(UserError, match="steps is 700, not 301"):
         htsnet_jax.table(tiny({"steps": 301}), scene, out, collect=True)
     with pytest.raises(UserError, match="other data"):
         htsnet_jax.table(Config(), write_features(tmp_path / "features"), out)

@@ -48,6 +48,9 @@ def test_the_page_s_code_runs_and_finds_the_anomaly(tmp_path, monkeypatch):
     page, names = (ROOT / "docs/extending.md").read_text("utf-8"), {"__name__": __name__}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), names)
     assert min(names["outcome"].metrics["auc"], names["own"].metrics["auc"]) > 0.9
+    # The page's own loop takes the same steps as `train`.
+    found, expected = (names[name].videos[0].scores for name in ("looped", "outcome"))
+    np.testing.assert_allclose(found, expected, atol=0.02)
     assert names["history"]["val/auc"] > 0.9
     (event,) = names["found"].events
     assert (event.start_s, event.end_s) == pytest.approx((4, 8), abs=1)

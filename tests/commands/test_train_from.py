@@ -1,5 +1,6 @@
 """`htsnet train --from`, and `htsnet info`."""
 
+import json
 import shutil
 
 import pytest
@@ -78,4 +79,6 @@ def test_info(trained, capsys):
     text, auc = capsys.readouterr().out, htsnet_jax.info(trained)["On its test videos"]
     for part in ("0.6 minutes of normal video", "128x96", "fast, wide", "format 1", "jax ", auc):
         assert part in text
-    assert f"{Model.open(trained).threshold:.4f}" in text and auc.startswith("auc 0.9")
+    assert f"{Model.open(trained).threshold:.4f}" in text
+    stored = json.loads((trained / "eval/metrics.json").read_text())["auc"]
+    assert stored > 0.9 and auc.startswith(f"auc {stored:.4f}")

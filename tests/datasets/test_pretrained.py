@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from htsnet_jax import UserError
-from htsnet_jax.datasets.pretrained import find_backbone
+from htsnet_jax.datasets.download import find_backbone
 from htsnet_jax.model.resnet import from_torch
 
 

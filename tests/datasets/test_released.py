@@ -8,10 +8,10 @@ from PIL import Image
 
 import htsnet_jax
 from htsnet_jax import UserError
+from htsnet_jax.datasets.benchmarks import class_of_folder
 from htsnet_jax.datasets.labelled import with_labels
 from htsnet_jax.datasets.labels.read import read_labels
 from htsnet_jax.datasets.layout import find_dataset
-from htsnet_jax.datasets.names import class_of_folder
 from htsnet_jax.video.features import read_features
 from htsnet_jax.video.sources import Source
 from tests.helpers import tree

@@ -12,7 +12,7 @@ from htsnet_jax import Model
 from htsnet_jax.config import CELL
 from htsnet_jax.datasets.demo import render, write_frames
 from htsnet_jax.model import detector
-from htsnet_jax.model.cue import Cue, Stage
+from htsnet_jax.model.cue import Cue, Stage, centre_for
 from htsnet_jax.model.operations import average_pool
 from htsnet_jax.training import fit
 from htsnet_jax.training.data.feed import Batches
@@ -47,8 +47,8 @@ class Glare(Cue):
     def with_the_next(self, variables, pair, live):
         return {self.name: jnp.where(live, pair["brightest"], pair["brightest"][:, :1]).min(axis=1)}
 
-    def calibrated(self, variables, normal, segments):
-        return super().calibrated(variables, normal + 3, segments)
+    def calibrated(self, variables, normal, trust):
+        return self.with_memory(variables, centre=centre_for(normal, trust, floor=0.0, margin=3.0))
 
 
 def glare_training(cue, setup):
@@ -71,7 +71,7 @@ def glare_training(cue, setup):
 
 def test_a_third_cue_is_trained_stored_streamed_joined_and_named(scene, tmp_path, monkeypatch):
     monkeypatch.setattr(detector, "CUES", [*detector.CUES, Glare])
-    monkeypatch.setitem(fit.CUE_TRAINING, Glare.name, glare_training)
+    monkeypatch.setitem(fit.CUE_TRAINING, Glare, glare_training)
     result = htsnet_jax.table(tiny({"table.seeds": 1}), scene, tmp_path / "table")
     assert result.rows[1].method == "Without the glare cue"
     run = tmp_path / "table/runs/htsnet-seed0"

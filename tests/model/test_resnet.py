@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 import htsnet_jax
 from htsnet_jax import load_config
 from htsnet_jax.datasets.demo import write_scene
-from htsnet_jax.datasets.pretrained import find_backbone
+from htsnet_jax.datasets.download import find_backbone
 from htsnet_jax.model.resnet import ResNet18, from_torch
 from tests.helpers import tiny
 

@@ -11,9 +11,8 @@ from PIL import Image
 import htsnet_jax
 from htsnet_jax.datasets.demo import render
 from htsnet_jax.results.archive import archive
-from htsnet_jax.results.outcome import Outcome
+from htsnet_jax.results.outcome import Outcome, Summary
 from htsnet_jax.results.report.page import write_page
-from htsnet_jax.results.summary import Summary
 from htsnet_jax.scoring.events import Event, with_clock
 from htsnet_jax.video.decode import read_frames
 from htsnet_jax.video.sources import Source

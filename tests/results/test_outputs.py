@@ -10,11 +10,11 @@ import pytest
 import htsnet_jax
 from htsnet_jax import UserError
 from htsnet_jax.datasets.demo import render, write_frames
-from htsnet_jax.results import extras
+from htsnet_jax.results import folder as results_folder
 from htsnet_jax.results.archive import store
 from htsnet_jax.results.outcome import Outcome
+from htsnet_jax.results.report.charts import timeline
 from htsnet_jax.results.report.page import write_page
-from htsnet_jax.results.report.plots import timeline
 from htsnet_jax.results.score_files import read_scores
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.events import find_events, threshold_for
@@ -72,7 +72,7 @@ def test_a_failure_in_an_extra_never_costs_the_scores(
         arguments[-1].write_text("half")
         raise ValueError("no encoder")
 
-    monkeypatch.setattr(extras, "write_overlay", broken)
+    monkeypatch.setattr(results_folder, "write_overlay", broken)
     assert run("predict", "--run", trained, "--out", tmp_path, "--overlay", scene / "test") == 2
     assert "cart2.overlay.mp4 could not be written: no encoder" in capsys.readouterr().err
     assert read_csv(tmp_path / "scores.csv") == read_csv(trained / "eval/scores.csv")

@@ -91,7 +91,7 @@ def test_a_mistyped_run_is_not_created(tmp_path):
 def test_a_damaged_checkpoint_is_named(run_copy):
     for path in run_copy.glob("checkpoints/*/variables/**/d/*"):
         path.write_bytes(b"")
-    with pytest.raises(UserError, match="checkpoints/452 is damaged"):
+    with pytest.raises(UserError, match="checkpoints/852 is damaged"):
         htsnet_jax.load(run_copy)
 
 

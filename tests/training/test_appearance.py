@@ -8,15 +8,16 @@ from htsnet_jax.datasets.layout import find_dataset
 from htsnet_jax.model.appearance.cue import AppearanceCue
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.training import calibration
-from htsnet_jax.training.appearance.memory import choose_stills
 from htsnet_jax.training.appearance.objects import add_objects
+from htsnet_jax.training.appearance.phase import choose_stills
 from htsnet_jax.training.data.training_set import prepare
 from tests.helpers import tiny
 
 
 def test_positive_cells_are_where_a_synthetic_object_is():
     stripes = np.broadcast_to(np.float32(120 + 20 * (np.arange(41) // 9 % 2)), (200, 25, 41))
-    made = jax.device_get(jax.jit(add_objects)(jax.random.key(0), stripes, stripes))
+    keys = jax.random.split(jax.random.key(0), len(stripes))
+    made = jax.device_get(jax.jit(jax.vmap(add_objects))(keys, stripes, stripes))
     assert 0.45 < made.positive.any(axis=(1, 2)).mean() < 0.7
     assert not (made.positive & made.negative).any()
     # Light and shading are smooth and the stripes are vertical, so only objects make rows differ.
@@ -51,8 +52,8 @@ def test_calibration_never_compares_a_still_with_its_neighbours_in_time(
         lambda m, s: hidden.append(cue.memory(m.variables)["hidden"]) or score(m, s),
     )
     calibration.calibrate_cue(model, data, cue.name)
-    # The last 3.6 s of the 36 are held out, and 8 s count as close.
+    # The last 3.6 s of the 36 are held out, and an eighth of 36 s counts as close.
     times = np.array(cue.memory(model.variables)["times"])
-    assert hidden[0][times > 24.5].all() and not hidden[0][times < 23.5].any()
+    assert hidden[0][times > 28].all() and not hidden[0][times < 27].any()
     assert 0 < hidden[0].sum() < len(times)
     assert not np.any(cue.memory(model.variables)["hidden"])

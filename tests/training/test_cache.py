@@ -22,8 +22,8 @@ def test_the_cache_decodes_once_and_notices_a_change(scene, tmp_path, monkeypatc
         entries = [cache.video_entry(source, config, SIZE) for source in sources]
         return cache.open_entries(entries, config.machine)
 
-    def dying(sampler, file):
-        file.write(b"half")
+    def dying(sampler, files):
+        files.samples.write(b"half")
         raise KeyboardInterrupt
 
     monkeypatch.setattr(cache, "_write_frames", dying)

@@ -6,9 +6,9 @@ import pytest
 
 from htsnet_jax.datasets.demo import SIZE, write_scene
 from htsnet_jax.datasets.layout import find_dataset
-from htsnet_jax.training.data.directions import one_way_cells
+from htsnet_jax.training.data.blobs import one_way_cells
+from htsnet_jax.training.data.frame_buffer import gather_patches
 from htsnet_jax.training.data.training_set import prepare
-from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.synthetic.crops import synthesise
 from htsnet_jax.training.synthetic.sampling import CropSampler
 from tests.helpers import tiny
@@ -37,13 +37,16 @@ def test_backwards_crops_are_anomalous_in_a_one_way_scene_only(scene, tmp_path):
     data = prepare(find_dataset(tmp_path / "data", 10).train, config)
     assert data.blobs.one_way.all()
     assert not prepare(find_dataset(scene, 10).train, config).blobs.one_way.any()
-    sampler = CropSampler(config, SIZE, data.blobs, Devices.all())
+    sampler = CropSampler(config, SIZE, data.blobs)
 
     @jax.jit
     def draw(buffer, index):
         plan = sampler.choose(jax.random.key(0), 0, index)
         return plan, synthesise(
-            jax.random.key(1), plan, sampler.gather(plan, buffer), config.training
+            jax.random.key(1),
+            plan,
+            gather_patches(buffer, plan.frames, plan.corners, sampler.size),
+            config.training,
         ).positive
 
     plan, positive = jax.device_get(draw(data.buffer.load(), data.blobs))

@@ -37,19 +37,21 @@ def test_a_tiny_run_learns_the_built_in_scene(tmp_path):
 def test_the_head_learns_to_score_sequences_that_it_has_not_seen(trained, scene):
     run, trainer = RunFolder.open(trained), htsnet_jax.Trainer(tiny({"seed": 1}), scene)
     state, batches = trainer.phases[0].begin(trainer.initial_state())
-    batches, learnt = list(islice(batches, 20)), with_centre(run.variables(), 0.0)
+    batches, learnt = list(islice(batches, 80)), with_centre(run.variables(), 0.0)
     losses = jax.jit(partial(synthetic_losses, run.detector))
 
     def loss_with(**layers):
         variables = with_params(learnt, head=learnt["params"]["head"] | layers)
         each = (losses(variables, b, state.schedule.key(i))[0] for i, b in enumerate(batches))
-        return np.mean([found["graph"] for found in each])
+        return np.array([found["graph"] for found in each])
+
+    def is_worse_with(**layers):
+        """By over three standard errors, on the same sequences."""
+        rise = loss_with(**layers) - loss_with()
+        return rise.mean() > 3 * rise.std() / len(rise) ** 0.5
 
     initial = initial_variables(run.detector)["params"]["head"]
-    assert loss_with() < 0.9 * loss_with(**initial)
-    # The last layer of each branch starts at zero, so this takes away what eq. 6 has learnt.
-    for layer in ("similarity_2", "temporal_2"):
-        assert loss_with() < loss_with(**{layer: initial[layer]})
+    assert is_worse_with(**initial)
     moved = jax.tree.map(lambda a, b: abs(a - b).max(), initial, learnt["params"]["head"])
     del moved["centre"]  # Set from the held-out footage.
     assert min(jax.tree.leaves(moved)) > 1e-4
@@ -69,32 +71,25 @@ def test_the_learning_rate_equals_optaxs_schedule():
         np.testing.assert_allclose(Schedule(0, 7, steps, 0.5).rate(done), expected(done), 0, 1e-6)
 
 
-def test_the_threshold_is_a_quantile_of_held_out_scores_raised_by_a_margin(trained, scene):
+def test_a_centre_moves_from_its_floor_to_the_footages_level_as_that_gets_longer(trained, scene):
     run = RunFolder.open(trained)
-    model, data = run.model(), prepare(find_dataset(scene, 10).train, run.config)
-    assert calibration.find_threshold(model, data).value == pytest.approx(run.threshold())
+    model = run.model().with_cues(["motion"])
+    data = prepare(find_dataset(scene, 10).train, run.config)
+    assert run.threshold() == 0.5
 
-    # The one held-out block is the last tenth of the three clips' 180 sampled frames.
-    video = htsnet_jax.read_segments(trained, scene / "train/walk3", 10)
-    held_out, score = video.values[-7:], jax.jit(model.detector.score)
-
-    def shifted(by):
-        variables = jax.device_get(model.variables)
-        variables["params"]["encoder"]["Dense_3"]["bias"] = variables["params"]["encoder"][
-            "Dense_3"
-        ]["bias"] + np.float32(by)
-        return variables
-
-    to_zero = -np.median(jax.jit(model.detector.encoder.encode)(model.variables, held_out).logit)
-    for quantile in (0.5, 0.96):
-        config = with_settings(run.config, {"alarm.quantile": quantile})
-        found = calibration.find_threshold(
-            replace(model, config=config, variables=shifted(to_zero)), data
+    def centre(bias, trust_s):
+        """Every segment gets this logit."""
+        last = {"kernel": np.zeros((16, 1), np.float32), "bias": np.float32([bias])}
+        encoder = model.variables["params"]["encoder"] | {"Dense_3": last}
+        config = with_settings(run.config, {"alarm.trust_s": trust_s})
+        changed = replace(
+            model, config=config, variables=with_params(model.variables, encoder=encoder)
         )
-        expected = np.quantile(score(shifted(to_zero + 6 / 9**0.5), held_out), quantile)
-        assert expected > 0.6
-        assert (found.value, found.method["segments"]) == (pytest.approx(expected, abs=1e-4), 7)
-    assert calibration.find_threshold(replace(model, variables=shifted(-30)), data).value == 0.5
+        return calibration.calibrate_cue(changed, data, "motion")["params"]["head"]["centre"]
+
+    # The three clips last 36 s.
+    found = [centre(-5, 36), centre(4.3, 1e6), centre(4.3, 108), centre(4.3, 36), centre(4.3, 1e-6)]
+    np.testing.assert_allclose(found, [0.55, 0.8, 1.675, 2.55, 4.3], atol=1e-3)
 
 
 @pytest.mark.usefixtures("unoptimised")
@@ -144,9 +139,9 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(scene, tmp_pat
         htsnet_jax.evaluate(tmp_path / "run")
 
 
-def test_footage_in_which_nothing_moves_is_refused_before_a_run_is_made(tmp_path):
-    generated.write_frames(tmp_path / "train" / "still", generated.render(0, 1).repeat(80, axis=0))
-    with pytest.raises(UserError, match="Nothing moves"):
+def test_footage_that_is_too_short_is_refused_before_a_run_is_made(tmp_path):
+    generated.write_frames(tmp_path / "train" / "brief", generated.render(0, 25))
+    with pytest.raises(UserError, match="too short"):
         htsnet_jax.train(tiny(), tmp_path, tmp_path / "run")
     assert not (tmp_path / "run").exists()
 

@@ -90,7 +90,7 @@ def test_a_run_on_two_processes_resumes_on_one_after_a_kill(scene, tmp_path, cap
     step = saved_step(tmp_path)
     with caplog.at_level("INFO", "htsnet"):
         htsnet_jax.train(tiny(), scene, tmp_path)
-    assert f"Resuming at step {step} of 451" in caplog.text
+    assert f"Resuming at step {step} of 851" in caplog.text
     assert json.loads((tmp_path / "eval/metrics.json").read_text())["auc"] > 0.9
 
 

@@ -11,14 +11,13 @@ from scipy.spatial.distance import cdist
 from htsnet_jax.datasets.demo import render
 from htsnet_jax.datasets.in_memory import dataset_in_memory
 from htsnet_jax.datasets.layout import find_dataset
-from htsnet_jax.ranges import true_ranges
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.videos import score_video
 from htsnet_jax.training import calibration
-from htsnet_jax.training.data.holdout import hold_out
+from htsnet_jax.training.data.selection import VariedSample, farthest_points, hold_out
 from htsnet_jax.training.data.training_set import prepare
-from htsnet_jax.training.data.variety import VariedSample, farthest_points
 from htsnet_jax.video.arrays import array_source
+from htsnet_jax.video.clock import true_ranges
 from tests.helpers import tiny, with_box, write_video
 
 CLIP = render(0, 200)[::2, ::3, ::3][:, :, :42]
@@ -90,8 +89,9 @@ def test_with_enough_footage_the_threshold_meets_the_rate_on_other_footage(
     trained, tmp_path, monkeypatch
 ):
     # Two minutes stand in for hours here, with a rate to match: 4 events in all.
-    monkeypatch.setattr(calibration, "_MIN_HOURS", 0.03)
-    config, model = tiny({"alarm.false_events_per_hour": 120}), RunFolder.open(trained).model()
+    monkeypatch.setattr(calibration, "MIN_HOURS", 0.03)
+    config = tiny({"alarm.false_events_per_hour": 120, "alarm.trust_s": 0.03 * 45})
+    model = RunFolder.open(trained).model()
     calibrated_on, unseen = (
         [render(first + i, 200, "runner", (30, 90)) for i in range(6)] for first in (30, 40)
     )

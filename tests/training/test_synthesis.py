@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from htsnet_jax.config import Training
 from htsnet_jax.datasets.demo import SIZE
 from htsnet_jax.datasets.layout import find_dataset
-from htsnet_jax.training.data.holdout import hold_out
+from htsnet_jax.training.data.frame_buffer import gather_patches
+from htsnet_jax.training.data.selection import hold_out
 from htsnet_jax.training.data.training_set import prepare
-from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.synthetic import sampling
 from htsnet_jax.training.synthetic.crops import synthesise
 from htsnet_jax.training.synthetic.imaging import blob_velocity, warp
@@ -46,15 +46,17 @@ def drawn(scene):
     config = tiny({"training.batch": 640})
     data = prepare(find_dataset(scene, 10).train, config)
 
-    sampler = sampling.CropSampler(config, SIZE, data.blobs, Devices.all())
+    sampler = sampling.CropSampler(config, SIZE, data.blobs)
 
     @jax.jit
     def draw(buffer):
         plan = sampler.choose(jax.random.key(0), jnp.array(0), sampler.index)
-        return plan, sampler.gather(plan, buffer)
+        return plan, gather_patches(buffer, plan.frames, plan.corners, sampler.size)
 
     plan, patches = jax.device_get(draw(data.buffer.load()))
-    make = jax.jit(partial(synthesise, settings=Training(occluded=0, disturbed=0, low_rate=0)))
+    make = jax.jit(
+        partial(synthesise, settings=Training(occluded=0, disturbed=0, relit=0, low_rate=0))
+    )
     return data, plan, jax.device_get(make(jax.random.key(1), plan, patches))
 
 
@@ -125,7 +127,7 @@ def test_about_the_asked_share_is_held_out(lengths):
 def test_patches_that_a_reader_may_skip_change_no_crop(drawn):
     _, plan, _ = drawn
     patches = np.random.default_rng(0).integers(0, 255, (*plan.frames.shape, 32, 32), np.uint8)
-    blanked = patches * sampling.patches_used(plan)[..., None, None]
+    blanked = patches * plan.used[..., None, None]
     make = jax.jit(partial(synthesise, settings=Training()))
     assert (blanked != patches).any()
     crops = (make(jax.random.key(0), plan, given) for given in (patches, blanked))

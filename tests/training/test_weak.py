@@ -15,7 +15,7 @@ from htsnet_jax.training.data.training_set import prepare
 from htsnet_jax.training.phase import Setup
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.weak import classifier
-from htsnet_jax.training.weak.bags import BagSampler
+from htsnet_jax.training.weak.classifier import BagSampler
 from tests.helpers import (
     STREAMED,
     assert_within_rounding,
@@ -71,7 +71,7 @@ def test_a_video_with_a_missing_frame_is_one_bag(tmp_path):
     sampler = BagSampler(Setup(config, data, Devices.all()), 40)
     bags = jax.jit(sampler.choose)(jax.random.key(0), 0, sampler.index)
     # The gap is at sample 10, and the cart is in view from sample 17 to 31.
-    starts = np.reshape(bags.first_samples, (40, 6))[1::2]
+    starts = np.reshape(bags.frames[:, 0], (40, 6))[1::2]
     assert starts.max() < 45
     assert ((starts >= 15) & (starts <= 29)).any(axis=1).all()
     assert (starts[:, 0] < 10).all()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from htsnet_jax import UserError
 from htsnet_jax.datasets.layout import find_dataset
 from htsnet_jax.video.clock import LiveClock
-from htsnet_jax.video.recorder.times import recording_at
+from htsnet_jax.video.recorder import recording_at
 from htsnet_jax.video.sources import find_inputs
 from tests.helpers import tree
 

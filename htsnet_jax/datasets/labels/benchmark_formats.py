@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from htsnet_jax.datasets.labels.flags import load_array, truth_from_flags
-from htsnet_jax.datasets.labels.masks import truth_from_masks
+from htsnet_jax.datasets.labels.per_frame import load_array, truth_from_flags, truth_from_masks
 from htsnet_jax.datasets.labels.truth import Labels, Range, Truth
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import read_lines
+from htsnet_jax.messages import UserError
 from htsnet_jax.video.sources import entries
 
 _NUMBER = r"[0-9]{1,9}"

@@ -6,11 +6,17 @@ from pathlib import Path
 
 from htsnet_jax.csv_files import CsvRow, read_csv_rows
 from htsnet_jax.datasets.labels import benchmark_formats as formats
-from htsnet_jax.datasets.labels.flags import FlatLabels, as_flags, labels_from_rows, load_array
-from htsnet_jax.datasets.labels.masks import MASK_FILE, read_npz
+from htsnet_jax.datasets.labels.per_frame import (
+    MASK_FILE,
+    FlatLabels,
+    as_flags,
+    labels_from_rows,
+    load_array,
+    read_npz,
+)
 from htsnet_jax.datasets.labels.truth import Labels, Range, Truth
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import hash_files
+from htsnet_jax.messages import UserError
 from htsnet_jax.video.sources import entries
 
 LABEL_FILE = re.compile(

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float
 
-from htsnet_jax.console import log
-from htsnet_jax.datasets.names import video_name
-from htsnet_jax.errors import UserError
+from htsnet_jax.datasets.benchmarks import video_name
 from htsnet_jax.files import hash_json
-from htsnet_jax.video.recorder.names import clean_name
+from htsnet_jax.messages import UserError, log
+from htsnet_jax.video.recorder import clean_name
 from htsnet_jax.video.sources import FEATURE_SUFFIXES, VIDEO_SUFFIXES, Source, natural_key
 
 _OVERRUN_FRAMES = 16
@@ -168,5 +167,5 @@ def readings(written: str) -> list[str]:
     found = [name]
     for path in ("/".join(parts[i:]) for i in range(len(parts))):
         stem, dot, suffix = path.rpartition(".")
-        found += [path, *[stem] * (dot + suffix in VIDEO_SUFFIXES | FEATURE_SUFFIXES)]
+        found += [path, stem] if dot + suffix in VIDEO_SUFFIXES | FEATURE_SUFFIXES else [path]
     return found

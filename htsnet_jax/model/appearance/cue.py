@@ -1,4 +1,4 @@
-"""The appearance cue, which finds what stands where nothing like it stood before."""
+"""The learned appearance cue, which needs no pretrained weights and gains from long footage."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Real
 
 from htsnet_jax import config
-from htsnet_jax.config import CELL, Config
+from htsnet_jax.config import Config
 from htsnet_jax.model.appearance.network import STILL_CELL, MemoryGraph
 from htsnet_jax.model.appearance.stills import STILL_FRAMES, StillMaker, median, middle_three
-from htsnet_jax.model.cue import Columns, Cue, Stage, Variables
+from htsnet_jax.model.cue import Columns, Cue, Stage, Variables, centre_for
 from htsnet_jax.video.input_spec import InputSpec
 
 _FLOOR_DEPTH, _FLOOR_DISTANCE = 10.0, 0.15
@@ -27,7 +27,6 @@ class AppearanceCue(Cue):
     """Its memory holds normal `stills`, their `times`, and the highest `floor` of a logit."""
 
     name = "appearance"
-    dated_memory = True
     settings: config.Appearance
     stills: StillMaker
     size: tuple[int, int]
@@ -38,11 +37,12 @@ class AppearanceCue(Cue):
     @classmethod
     def build(cls, config: Config, spec: InputSpec) -> Cue | None:
         settings = config.appearance
-        # It learns from synthetic anomalies.
-        if not (settings.enabled and spec.kind.uses_synthesis(config)):
+        learned = settings.learned if spec.kind.uses_patches(config) else True
+        if not (learned and spec.kind.uses_appearance(config)):
             return None
         persist = max(1, round(settings.persist_s / config.footage.segment_period_s))
-        return cls(settings, StillMaker.build(config, spec.size), spec.size, persist)
+        stills = StillMaker.build(config, spec.size, settings.max_rows, settings.still_gap_s)
+        return cls(settings, stills, spec.size, persist)
 
     @property
     def graph(self) -> MemoryGraph:
@@ -67,6 +67,10 @@ class AppearanceCue(Cue):
         }
         params = self.graph.init(key, stills[:1, None], stills, memory["hidden"][None])["params"]
         return {"params": {self.name: params}, "memory": {self.name: memory}}
+
+    def forgetting(self, variables: Variables, start_s: float, stop_s: float) -> Variables:
+        times = np.asarray(self.memory(variables)["times"])
+        return self.with_memory(variables, hidden=np.float32((times > start_s) & (times < stop_s)))
 
     def encode(
         self, variables: Variables, segments: Real[Array, "n frames h w"], flow: Array | None
@@ -102,7 +106,10 @@ class AppearanceCue(Cue):
         # Far below an alarm, the edge function's logits are noise, and the distance ranks better.
         floor = memory["floor"] + _FLOOR_DEPTH * (jnp.tanh(distance / _FLOOR_DISTANCE) - 1)
         change = jnp.logaddexp(jax.nn.logsumexp(heat, axis=(1, 2)), floor)
-        return {"change": change, self.heat: self._on_frame_cells(heat)}
+        return {
+            "change": change,
+            self.heat: self.stills.on_frame_cells(heat, STILL_CELL, self.size),
+        }
 
     def lasting(self, variables: Variables, recent: Columns, live: Bool[Array, "m k"]) -> Columns:
         """The lowest of each logit and the valid ones just before it, which removes brief peaks."""
@@ -110,19 +117,11 @@ class AppearanceCue(Cue):
         return {self.name: jnp.where(live, logits, logits[:, -1:]).min(axis=1)}
 
     def evidence(self, variables: Variables, logit: Float[Array, " n"]) -> Float[Array, " n"]:
-        return jax.nn.leaky_relu(super().evidence(variables, logit), self.settings.normal_slope)
+        above = super().evidence(variables, logit)
+        return jax.nn.leaky_relu(above, self.settings.normal_slope)
 
-    def calibrated(self, variables: Variables, normal: float, segments: float) -> Variables:
+    def calibrated(self, variables: Variables, normal: float, trust: float) -> Variables:
         # Little footage shows few of the places where people may stand, so the margin is wide.
-        centre = max(0.0, normal) + self.settings.margin / segments**0.5
-        floor = normal - _FLOOR_BELOW_NORMAL
-        return self.with_memory(variables, centre=np.float32(centre), floor=np.float32(floor))
-
-    def _on_frame_cells(self, heat: Float[Array, "n h w"]) -> Float[Array, "n rows columns"]:
-        """Resamples a heat map from a still's cells to those of the working frame."""
-        side = STILL_CELL * self.stills.factor
-        rows, columns = (
-            np.minimum((np.arange(pixels // CELL) * CELL + CELL // 2) // side, cells - 1)
-            for pixels, cells in zip(self.size, heat.shape[1:], strict=True)
-        )
-        return heat[:, rows][:, :, columns]
+        centre = centre_for(normal, trust, floor=0.0, margin=self.settings.margin)
+        floor = np.float32(normal - _FLOOR_BELOW_NORMAL)
+        return self.with_memory(variables, centre=centre, floor=floor)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Real
 
-from htsnet_jax.config import Config
+from htsnet_jax.config import CELL, Config
 from htsnet_jax.model.operations import average_pool
 
 STILL_FRAMES = 5
@@ -33,12 +33,12 @@ class StillMaker:
     """A change that has stayed for this long is no longer an anomaly."""
 
     @staticmethod
-    def build(config: Config, size: tuple[int, int]) -> "StillMaker":
+    def build(config: Config, size: tuple[int, int], max_rows: int, gap_s: float) -> "StillMaker":
         settings, period = config.appearance, config.footage.segment_period_s
         factor = 1
-        while size[0] // factor > settings.max_rows and min(size) // factor >= 2 * _MIN_SIDE:
+        while size[0] // factor > max_rows and min(size) // factor >= 2 * _MIN_SIDE:
             factor *= 2
-        span = (STILL_FRAMES - 1) * max(1, round(settings.still_gap_s / period))
+        span = (STILL_FRAMES - 1) * max(1, round(gap_s / period))
         if settings.accept_after_s is None:
             return StillMaker(factor, span, None)
         return StillMaker(factor, span, max(1, round(settings.accept_after_s / period)))
@@ -55,23 +55,39 @@ class StillMaker:
     def thumbnails(self, frames: Real[Array, "n height width"]) -> Float[Array, "n h w"]:
         return average_pool(frames, self.factor)
 
+    def on_frame_cells(
+        self, heat: Float[Array, "n h w"], side: int, size: tuple[int, int]
+    ) -> Float[Array, "n rows columns"]:
+        """Resamples a heat map from cells of `side` pixels of a still to the working frame's."""
+        middles = (np.arange(pixels // CELL) * CELL + CELL // 2 for pixels in size)
+        rows, columns = (
+            np.minimum(own // (side * self.factor), cells - 1)
+            for own, cells in zip(middles, heat.shape[1:], strict=True)
+        )
+        return heat[:, rows][:, :, columns]
+
     def select(self, valid: Bool[Any, " n"], at: Int[Any, " m"]) -> tuple[Any, Any]:
         """The five segments that make each still, and whether the still has a past.
 
         Where the video is long enough, the five of the past still follow. Their median shows a
         change once that has stayed for `accept_after` segments. It takes NumPy or JAX arrays.
         """
-        previous, following = _nearest_valid(valid)
-        first = following[(at - self.span).clip(0)].clip(max=at)
-        last = previous[(at + self.span).clip(max=len(valid) - 1)].clip(at)
-        around = previous[self.window(at, first, last)].clip(first[:, None])
+        around = self.around(valid, at)
         if self.accept_after is None or len(valid) <= self.accept_after:
             return around, None
+        previous, following = nearest_valid(valid)
         wanted = at[:, None] - np.rint(_PAST * self.accept_after).astype(np.int32)
         earliest = following[0].clip(max=len(valid) - 1)
         before = previous[wanted.clip(0)].clip(earliest)
         both = around.__array_namespace__().concat([around, before], axis=1)
         return both, at - earliest >= self.accept_after
+
+    def around(self, valid: Bool[Any, " n"], at: Int[Any, " m"]) -> Int[Any, "m 5"]:
+        """The five valid segments that make the still at each of `at`."""
+        previous, following = nearest_valid(valid)
+        first = following[(at - self.span).clip(0)].clip(max=at)
+        last = previous[(at + self.span).clip(max=len(valid) - 1)].clip(at)
+        return previous[self.window(at, first, last)].clip(first[:, None])
 
     def window(self, at: Any, first: Any, last: Any) -> Any:
         """Five segments around each of `at`, from `first` to `last`. Takes NumPy or JAX arrays."""
@@ -80,11 +96,11 @@ class StillMaker:
         return start[:, None] + length[:, None] * np.arange(STILL_FRAMES) // (STILL_FRAMES - 1)
 
 
-def median(thumbnails: Real[Array, "m frames h w"]) -> Real[Array, "m h w"]:
+def median(thumbnails: Real[Array, "m frames *size"]) -> Real[Array, "m *size"]:
     return middle_three(thumbnails)[:, 1]
 
 
-def middle_three(thumbnails: Real[Array, "m frames h w"]) -> Real[Array, "m 3 h w"]:
+def middle_three(thumbnails: Real[Array, "m frames *size"]) -> Real[Array, "m 3 *size"]:
     """Each pixel's median, between its next lower and its next higher value.
 
     It sorts by odd-even transposition, which is many times faster than XLA's sort on a CPU.
@@ -111,7 +127,7 @@ def describe(standardised: Float[Array, "n h w"]) -> Float[Array, "n d"]:
     return flat / flat.shape[1] ** 0.5
 
 
-def _nearest_valid(valid: Any) -> tuple[Any, Any]:
+def nearest_valid(valid: Any) -> tuple[Any, Any]:
     """For each segment, the last valid one up to it (or -1), and the first from it on (or n)."""
     count = len(valid)
     highest: Any = np.maximum.accumulate if isinstance(valid, np.ndarray) else jax.lax.cummax

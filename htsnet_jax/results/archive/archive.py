@@ -6,23 +6,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from htsnet_jax.console import log
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import absolute, atomic_folder
-from htsnet_jax.results.archive.entry import Entry, Origin, opening_of, stamp_of
-from htsnet_jax.results.archive.pasts import load_past, save_past
+from htsnet_jax.messages import UserError, log
+from htsnet_jax.results.archive.entry import (
+    Entry,
+    Origin,
+    load_past,
+    opening_of,
+    save_past,
+    stamp_of,
+)
 from htsnet_jax.results.archive.store import Store
 from htsnet_jax.results.archive.timeline import Timeline
-from htsnet_jax.results.extras import REPORT, add_overlay, add_report, overlay_name
+from htsnet_jax.results.folder import REPORT, add_overlay, add_report, overlay_name
 from htsnet_jax.results.outcome import Outcome
 from htsnet_jax.results.report.clips import file_name, remove_clips, stored_clips
 from htsnet_jax.results.score_files import EVENTS, FAULTS, write_events, write_faults
-from htsnet_jax.scoring.reading import Reading
 from htsnet_jax.scoring.stream import StreamScorer
-from htsnet_jax.scoring.videos import Progress, score_frames
+from htsnet_jax.scoring.videos import Progress, Reading, score_frames
 from htsnet_jax.video.decode.containers import read_header
-from htsnet_jax.video.recorder.names import free_name
-from htsnet_jax.video.recorder.times import DATE_ORDERS, Recording
+from htsnet_jax.video.recorder import DATE_ORDERS, Recording, free_name
 from htsnet_jax.video.sources import Source
 
 

@@ -1,6 +1,7 @@
-"""One video's stored results: its arrays in a file, and a small entry about them."""
+"""One video's stored results: its arrays, a small entry about them, and the cues' past."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import datetime
 from itertools import islice
@@ -9,21 +10,25 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import atomic_folder, hash_arrays, hash_json
-from htsnet_jax.migrations import FORMAT_2_CUES
-from htsnet_jax.results.summary import Summary
+from htsnet_jax.messages import UserError
+from htsnet_jax.migrations import FORMAT_2_CUES, upgrade_past
+from htsnet_jax.results.outcome import Summary
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.fragments import Fragment, Fragments
 from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.scoring.stream import Past
 from htsnet_jax.video.decode import read_frames
 from htsnet_jax.video.faults import Fault
-from htsnet_jax.video.recorder.names import without_extension
-from htsnet_jax.video.recorder.times import Recording, recording_at
+from htsnet_jax.video.recorder import Recording, recording_at, without_extension
 from htsnet_jax.video.sources import Source
 
 _NOT_STORED = ("heat_maps", "segment_times", "features")
+_PASTS = "pasts"
+_OTHER_PASTS = 14
+"""The files that are kept of other cameras."""
 
 
 @dataclass(frozen=True)
@@ -144,3 +149,29 @@ def _load(path: Path, arrays: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         raise UserError(
             f"{path} is damaged. Remove it, and its video is scored again if it is still there."
         ) from None
+
+
+def load_past(store: Path, camera: str, number: int) -> Past | None:
+    """The camera's next file goes on from here, so an object that stays is not new in each file."""
+    with (
+        suppress(FileNotFoundError, BadZipFile, EOFError, ValueError),
+        np.load(store / _PASTS / _past_name(camera, number)) as file,
+    ):
+        return unflatten_dict(upgrade_past(dict(file)), sep="/")
+    return None
+
+
+def save_past(store: Path, camera: str, number: int, past: Past, continues: int | None) -> None:
+    """`continues` is the number of the file before. It stays, since this one may grow."""
+    with atomic_folder(store / _PASTS) as new:
+        np.savez(new / _past_name(camera, number), **flatten_dict(past, sep="/"))
+    kept = {_past_name(camera, n) for n in (number, continues) if n is not None}
+    own = set((store / _PASTS).glob(_past_name(camera, "*")))
+    others = set((store / _PASTS).glob(_past_name(None, "*"))) - own
+    oldest = sorted(others, key=lambda path: int(path.stem.rpartition("-")[2]))[:-_OTHER_PASTS]
+    for path in [*oldest, *(path for path in own if path.name not in kept)]:
+        path.unlink()
+
+
+def _past_name(camera: str | None, number: int | str) -> str:
+    return f"{'*' if camera is None else hash_json(camera)[:12]}-{number}.npz"

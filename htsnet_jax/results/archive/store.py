@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any, overload
 
 from htsnet_jax import migrations
-from htsnet_jax.errors import UserError
 from htsnet_jax.files import lock_or_refuse, read_record, write_json, write_text
+from htsnet_jax.messages import UserError
 from htsnet_jax.results.archive import format_1
 from htsnet_jax.results.archive.entry import Entry, Origin, load_entry, load_video, save_video
-from htsnet_jax.results.extras import REPORT
+from htsnet_jax.results.folder import REPORT
+from htsnet_jax.results.outcome import Summary
 from htsnet_jax.results.score_files import EVENTS, FAULTS, SCORES, write_scores
-from htsnet_jax.results.summary import Summary
 from htsnet_jax.runs.checkpoints import hash_weights
 from htsnet_jax.scoring.fragments import Fragments, find_fragments
 from htsnet_jax.scoring.frames import FrameScores
@@ -51,9 +51,8 @@ class Store(Sequence[FrameScores]):
     def open(out: Path, model: TrainedModel) -> Iterator["Store"]:
         """Locks the folder. If it is new and gets no video, it is removed again."""
         store, existed = Store(out, model), out.exists()
-        record = read_record(
-            out, RESULTS_RECORD, "results", ignore=[_STORE] * (out / _STORE / _LOCK).exists()
-        )
+        ours = [_STORE] if (store.folder / _LOCK).exists() else []
+        record = read_record(out, RESULTS_RECORD, "results", ours)
         if record and (record["method"] != store._method or record["labels"]):
             what = "labelled test videos" if record["labels"] else "another run or method"
             raise UserError(f"{out} holds results for {what}. Choose another --out.")
@@ -126,9 +125,8 @@ class Store(Sequence[FrameScores]):
             self._cut_scores()
         index: dict[str, Any] = {"date_order": self.date_order, "rows": self._rows}
         index["unread"] = {name: asdict(origin) for name, origin in self.unread.items()}
-        write_text(
-            self.folder / _INDEX, json.dumps(index | {"entries": [*map(Entry.to_json, entries)]})
-        )
+        index["entries"] = [entry.to_json() for entry in entries]
+        write_text(self.folder / _INDEX, json.dumps(index))
         self._write_record()
 
     def _cut_scores(self) -> None:

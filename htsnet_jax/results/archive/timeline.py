@@ -1,18 +1,19 @@
 """Places the stored videos in time, and chains those of a camera that follow each other."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from htsnet_jax.results.archive.entry import Entry, Origin, stamp_of
+from htsnet_jax.results.outcome import Summary
 from htsnet_jax.results.report.clips import FootagePart
-from htsnet_jax.results.summary import Summary
 from htsnet_jax.scoring.events import Event, with_clock
 from htsnet_jax.scoring.fragments import assemble
 from htsnet_jax.scoring.stream import TrainedModel
 from htsnet_jax.video.faults import NOT_EXAMINED, Fault
-from htsnet_jax.video.recorder.times import Recording, timestamp
+from htsnet_jax.video.recorder import Recording, timestamp
 from htsnet_jax.video.sources import Source
 
 _SLACK_S = 2.5
@@ -40,7 +41,7 @@ class Timeline:
 
     def _end(self, name: str) -> float | None:
         start, seconds = self.recordings[name].start, self._entries[name].summary.end_s
-        return timestamp(start) + seconds if start and seconds == seconds else None
+        return timestamp(start) + seconds if start and not math.isnan(seconds) else None
 
     def before(self, recording: Recording) -> Entry | None:
         """The video that this one continues."""

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from htsnet_jax.console import progress_bar
 from htsnet_jax.files import atomic_folder, hash_json
+from htsnet_jax.messages import progress_bar
 from htsnet_jax.results.report.h264 import copy_h264, h264_writer
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.video.decode import read_frames

@@ -73,12 +73,9 @@ def copy_h264(
     with open_container(source.path) as container:
         stream = container.streams.video[0]
         codec = stream.codec_context
-        plain = codec.name == "h264" and codec.pix_fmt in ("yuv420p", "yuvj420p")
-        packets = (
-            list(islice(filter(holds_picture, container.demux(stream)), first, stop))
-            if plain
-            else []
-        )
+        if codec.name != "h264" or codec.pix_fmt not in ("yuv420p", "yuvj420p"):
+            return False
+        packets = list(islice(filter(holds_picture, container.demux(stream)), first, stop))
         try:
             if not packets or any(packet.dts is None for packet in packets):
                 return False
@@ -90,11 +87,8 @@ def copy_h264(
                 file.metadata.update(tags)
                 copy = file.add_stream_from_template(stream)
                 for packet in packets:
-                    packet.pts, packet.dts, packet.stream = (
-                        packet.pts - zero,
-                        packet.dts - zero,
-                        copy,
-                    )
+                    packet.pts, packet.dts = packet.pts - zero, packet.dts - zero
+                    packet.stream = copy
                     file.mux(packet)
         except (av.InvalidDataError, ValueError):
             return False

@@ -1,6 +1,7 @@
 """Writes report.html: one page that needs no network and no script."""
 
 import base64
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -11,14 +12,14 @@ from urllib.parse import quote
 import jinja2
 import numpy as np
 
-from htsnet_jax.ranges import true_ranges
 from htsnet_jax.results.metrics import MEANINGS, alarms_of
 from htsnet_jax.results.outcome import Outcome
-from htsnet_jax.results.report import plots
+from htsnet_jax.results.report import charts
+from htsnet_jax.results.report.charts import day_timelines
 from htsnet_jax.results.report.clips import CLIPS, Clip
-from htsnet_jax.results.report.days import day_timelines
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.video.clock import true_ranges
 from htsnet_jax.video.faults import MEANINGS as FAULT_MEANINGS
 
 _MAX_EVENTS, _OPEN_EVENTS = 1000, 24
@@ -51,7 +52,7 @@ def when(period: Any) -> str:
     if getattr(period, "start_time", ""):
         start, end = map(datetime.fromisoformat, (period.start_time, period.end_time))
         return f"{start:%a} {start.day} {start:%b %H:%M:%S} to {end:%H:%M:%S %Z}".strip()
-    if period.start_s == period.start_s:
+    if not math.isnan(period.start_s):
         return f"{clock(period.start_s)} to {clock(period.end_s)}"
     return f"frames {period.start_frame} to {period.end_frame}"
 
@@ -62,7 +63,7 @@ def write_page(path: Path, outcome: Outcome, clips: Mapping[Event, Clip]) -> Non
     curves = None
     if outcome.truths and outcome.metrics and outcome.metrics["auc"] is not None:
         truth = np.concatenate([outcome.truths[video.video] for video in outcome.videos])
-        curves = plots.curves(truth, np.concatenate([video.scores for video in outcome.videos]))
+        curves = charts.curves(truth, np.concatenate([video.scores for video in outcome.videos]))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("htsnet_jax.results.report", "."),
         autoescape=True,
@@ -77,11 +78,7 @@ def write_page(path: Path, outcome: Outcome, clips: Mapping[Event, Clip]) -> Non
         events=events,
         ranks={event: rank for rank, event in enumerate(events, start=1)},
         flagged=len({event.video for event in outcome.events or ()}),
-        pictures={
-            e: base64.b64encode(clips[e].picture.read_bytes()).decode()
-            for e in events
-            if e in clips
-        },
+        pictures={event: _embedded(clips[event].picture) for event in events if event in clips},
         links={e: f"{CLIPS}/{quote(c.video.name)}" for e, c in clips.items() if c.video.exists()},
         cues=sorted({event.cue for event in events if event.cue}),
         strengths=_strength_steps(events),
@@ -101,6 +98,10 @@ def write_page(path: Path, outcome: Outcome, clips: Mapping[Event, Clip]) -> Non
         open_videos=_OPEN_VIDEOS,
     )
     path.write_text(page, encoding="utf-8")
+
+
+def _embedded(picture: Path) -> str:
+    return base64.b64encode(picture.read_bytes()).decode()
 
 
 def _dates(outcome: Outcome) -> str:
@@ -146,7 +147,7 @@ def _video_cards(outcome: Outcome) -> tuple[tuple[float, float], list[dict[str, 
             "peak": summaries[number].peak,
             "other_camera": video.other_camera,
             "ends": ("0:00", clock(x[-1])) if timed else ("frame 1", f"frame {len(x)}"),
-            "chart": plots.timeline(
+            "chart": charts.timeline(
                 x, video.scores, truths.get(video.video), outcome.threshold, limits, video.faults
             ),
         }

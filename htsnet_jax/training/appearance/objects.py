@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 from htsnet_jax.model.appearance.network import STILL_CELL
 from htsnet_jax.model.appearance.stills import MIN_DEVIATION
 from htsnet_jax.model.operations import average_pool
-from htsnet_jax.training.synthetic.imaging import log_uniform
+from htsnet_jax.training.synthetic.imaging import Draws, random_shape
 
 _OBJECTS = 3
 _WITH_OBJECTS = 0.7
@@ -22,7 +22,7 @@ _SIZE, _SIZE_SKEW = (1 / 15, 1 / 2), 1.5
 _ASPECT = (1 / 3, 3)
 _TILTED, _MAX_TILT = 0.5, 0.75
 _RECTANGLES = 0.3
-_LUMP_FREQUENCY, _LUMP_DEPTH = 3, 0.25
+_MAX_LUMP_DEPTH = 0.25
 _MAX_CONTRAST, _GREY_SKEW = 1.5, 1.5
 _SHIFTED, _MAX_SHIFT = 0.5, 1.0
 """The share of stills that are shifted, as when the camera is nudged, and by how many pixels."""
@@ -43,117 +43,53 @@ class LabelledStill(NamedTuple):
     """Whether it has an edge from `past`."""
 
 
-class _ObjectDraws(NamedTuple):
-    """Uniform random numbers for one object."""
-
-    size: Array
-    aspect: Array
-    tilted: Array
-    tilt: Array
-    y: Array
-    x: Array
-    rectangle: Array
-    lumpiness: Array
-    phase_y: Array
-    phase_x: Array
-    texture_y: Array
-    texture_x: Array
-    contrast: Array
-    grey: Array
-
-
-class _StillDraws(NamedTuple):
-    """Uniform random numbers for one still."""
-
-    with_objects: Array
-    accepted: Array
-    shifted: Array
-    shift_y: Array
-    shift_x: Array
-    gamma: Array
-    gain: Array
-    shading: Array
-    noise: Array
-
-
 def add_objects(
-    key: Array, stills: Float[Array, "n h w"], textures: Float[Array, "n h w"]
+    key: Array, still: Float[Array, "h w"], texture: Float[Array, "h w"]
 ) -> LabelledStill:
-    count, (own_key, object_key, shading_key, noise_key) = len(stills), jax.random.split(key, 4)
-    return jax.vmap(_one)(
-        _StillDraws(*jax.random.uniform(own_key, (len(_StillDraws._fields), count))),
-        _ObjectDraws(*jax.random.uniform(object_key, (len(_ObjectDraws._fields), count, _OBJECTS))),
-        jax.random.uniform(shading_key, (count, *_SHADING_GRID), minval=-1),
-        jax.random.uniform(noise_key, stills.shape, minval=-(3**0.5), maxval=3**0.5),
-        stills,
-        textures,
-    )
-
-
-def _one(
-    draws: _StillDraws,
-    objects: _ObjectDraws,
-    shading: Array,
-    noise: Array,
-    still: Array,
-    texture: Array,
-) -> LabelledStill:
-    masks, paints = jax.vmap(_object, (0, None, None))(objects, texture, still.mean())
-    masks *= draws.with_objects < _WITH_OBJECTS
+    draws_key, objects_key, shading_key, noise_key = jax.random.split(key, 4)
+    draws, keys = Draws(draws_key), jax.random.split(objects_key, _OBJECTS)
+    masks, paints = jax.vmap(_object, (0, None, None))(keys, texture, still.mean())
+    masks *= draws.chance(_WITH_OBJECTS)
     pixels = still
     for mask, paint in zip(masks, paints, strict=True):
         pixels += mask * (paint - pixels)
-    layers = jnp.stack(
-        [pixels, masks.max(axis=0), abs(pixels - still) / (still.std() + MIN_DEVIATION)]
-    )
-    rows, columns = (
-        _shift_matrix(side, (2 * draw - 1) * _MAX_SHIFT * (draws.shifted < _SHIFTED))
-        for side, draw in zip(still.shape, (draws.shift_y, draws.shift_x), strict=True)
-    )
-    layers = rows @ layers @ columns.T
+    visibility = abs(pixels - still) / (still.std() + MIN_DEVIATION)
+    shift = draws.pair(-_MAX_SHIFT, _MAX_SHIFT) * draws.chance(_SHIFTED)
+    rows, columns = map(_shift_matrix, still.shape, shift)
+    layers = rows @ jnp.stack([pixels, masks.max(axis=0), visibility]) @ columns.T
 
-    shade = jax.image.resize(shading, still.shape, "linear") * _MAX_LOG_SHADING * draws.shading
-    light = log_uniform(_GAIN, draws.gain) * jnp.exp(shade)
-    past, pixels = (
-        layers[0],
-        255 * (layers[0] / 255 + 1e-3) ** log_uniform(_GAMMA, draws.gamma) * light,
-    )
-    pixels = jnp.clip(pixels + noise * draws.noise * _MAX_NOISE, 0, 255)
+    shading = jax.random.uniform(shading_key, _SHADING_GRID, minval=-1)
+    shade = jax.image.resize(shading, still.shape, "linear") * draws.uniform(0, _MAX_LOG_SHADING)
+    light = draws.log_uniform(_GAIN) * jnp.exp(shade)
+    pixels = 255 * (layers[0] / 255 + 1e-3) ** draws.log_uniform(_GAMMA) * light
+    noise = jax.random.uniform(noise_key, still.shape, minval=-(3**0.5), maxval=3**0.5)
+    pixels = jnp.clip(pixels + noise * draws.uniform(0, _MAX_NOISE), 0, 255)
 
     whole_cells = [(0, 0), *((0, -side % STILL_CELL) for side in still.shape)]
     cover, visibility = average_pool(jnp.pad(layers[1:], whole_cells, "edge"), STILL_CELL)
     touched = nn.max_pool(cover[..., None], (3, 3), padding="SAME")[..., 0] > 0.01
-    accepted = touched.any() & (draws.accepted < _ACCEPTED)
+    accepted = touched.any() & draws.chance(_ACCEPTED)
     positive = (cover > _MIN_COVER) & (visibility > _MIN_VISIBILITY) & ~accepted
-    return LabelledStill(pixels, positive, ~touched | accepted, past, accepted)
+    return LabelledStill(pixels, positive, ~touched | accepted, layers[0], accepted)
 
 
 def _object(
-    draws: _ObjectDraws, texture: Float[Array, "h w"], brightness: Array
+    key: Array, texture: Float[Array, "h w"], brightness: Array
 ) -> tuple[Float[Array, "h w"], Float[Array, "h w"]]:
-    """The mask and the pixels of a lumpy ellipse or rectangle, with a texture from elsewhere."""
-    height, width = texture.shape
-    radius = height / 2 * log_uniform(_SIZE, draws.size**_SIZE_SKEW)
-    stretch = log_uniform(_ASPECT, draws.aspect) ** 0.5
-    tilt = (2 * draws.tilt - 1) * _MAX_TILT * (draws.tilted < _TILTED)
-    down = jnp.arange(height)[:, None] + 0.5 - draws.y * height
-    right = jnp.arange(width) + 0.5 - draws.x * width
-    y = (down * jnp.cos(tilt) + right * jnp.sin(tilt)) / (radius * stretch)
-    x = (right * jnp.cos(tilt) - down * jnp.sin(tilt)) / (radius / stretch)
-    distance = jnp.where(
-        draws.rectangle < _RECTANGLES, jnp.maximum(abs(y), abs(x)), jnp.hypot(y, x)
-    )
-    lumps = jnp.sin(_LUMP_FREQUENCY * y + 2 * jnp.pi * draws.phase_y)
-    lumps *= jnp.sin(_LUMP_FREQUENCY * x + 2 * jnp.pi * draws.phase_x)
-    distance += _LUMP_DEPTH * draws.lumpiness * lumps
-    mask = jnp.clip((1 - distance) * radius * jnp.minimum(stretch, 1 / stretch) + 0.5, 0, 1)
+    """The mask and the pixels of a random shape, with a texture from elsewhere."""
+    draws, size = Draws(key), jnp.array(texture.shape)
+    radius = len(texture) / 2 * draws.log_uniform(_SIZE, _SIZE_SKEW)
+    radii = radius * draws.log_uniform(_ASPECT) ** jnp.array([0.5, -0.5])
+    tilt = draws.uniform(-_MAX_TILT, _MAX_TILT) * draws.chance(_TILTED)
+    form = draws.uniform(0, _MAX_LUMP_DEPTH), tilt, draws.chance(_RECTANGLES)
+    mask = random_shape(draws, texture.shape, draws.pair(0, size), radii, *form)
 
-    offset = jnp.array([draws.texture_y * height, draws.texture_x * width]).astype(jnp.int32)
+    offset = draws.pair(0, size).astype(jnp.int32)
     pattern = jax.lax.dynamic_slice(jnp.tile(texture[::-1], (2, 2)), offset, texture.shape)
     pattern -= (pattern * mask).sum() / (mask.sum() + 1e-3)
     # In a dark scene, objects are dark too.
-    grey = 255 * draws.grey**_GREY_SKEW * jnp.clip(brightness / 128, 0.2, 1)
-    return mask, jnp.clip(pattern * _MAX_CONTRAST * draws.contrast + grey, 0, 255)
+    grey = 255 * draws.uniform() ** _GREY_SKEW * jnp.clip(brightness / 128, 0.2, 1)
+    return mask, jnp.clip(pattern * draws.uniform(0, _MAX_CONTRAST) + grey, 0, 255)
 
 
 def _shift_matrix(size: int, shift: Array) -> Float[Array, "size size"]:

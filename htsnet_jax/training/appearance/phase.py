@@ -3,21 +3,34 @@
 A training still's neighbours come from other times, so the network sees what usually varies.
 """
 
-from functools import cache
-from typing import NamedTuple
+import math
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import jax
-from jaxtyping import Array, Float
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt8
 
 from htsnet_jax.model.appearance.cue import AppearanceCue
+from htsnet_jax.model.appearance.stills import StillMaker, describe, median, standardise
 from htsnet_jax.model.cue import Variables
-from htsnet_jax.training.appearance.memory import choose_stills
+from htsnet_jax.model.operations import scoring_batch_size
 from htsnet_jax.training.appearance.objects import LabelledStill, add_objects
-from htsnet_jax.training.calibration import hidden_near, near_in_time_s
+from htsnet_jax.training.calibration import near_in_time_s
+from htsnet_jax.training.data.cache import CachedVideo
 from htsnet_jax.training.data.feed import Batches
+from htsnet_jax.training.data.selection import farthest_points
+from htsnet_jax.training.data.training_set import TrainingSet
 from htsnet_jax.training.phase import CueTraining, Setup
 from htsnet_jax.training.state import Losses, State
 from htsnet_jax.training.synthetic.phase import cell_loss
+from htsnet_jax.video.segments import in_batches
+
+_MAX_CANDIDATES = 4096
+_ADDED_AT_ONCE, _MAX_ADDED = 128, 768
+_TRAINING_STILLS = 1024
+"""Half of them are the most varied, and half are drawn at random."""
 
 
 class StillBatch(NamedTuple):
@@ -47,10 +60,9 @@ def appearance_training(cue: AppearanceCue, setup: Setup) -> CueTraining:
         stills, times, memory_times, near_s = data
         stills_key, objects_key = jax.random.split(key)
         own, other = jax.random.randint(stills_key, (2, cue.settings.batch), 0, len(stills))
-        made = split(add_objects(objects_key, *split((stills[own], stills[other]))))
-        return StillBatch(
-            made, hidden_near(memory_times, times[own, None], times[own, None], near_s)
-        )
+        keys = jax.random.split(objects_key, len(own))
+        made = split(jax.vmap(add_objects)(keys, *split((stills[own], stills[other]))))
+        return StillBatch(made, 1.0 * (abs(memory_times - times[own, None]) < near_s))
 
     def batches(state: State) -> Batches:
         memory_times = cue.memory(state.variables)["times"]
@@ -59,3 +71,80 @@ def appearance_training(cue: AppearanceCue, setup: Setup) -> CueTraining:
         )
 
     return CueTraining(lambda: normal().memory, train_step, batches, cue.settings.learning_rate)
+
+
+class NormalStills(NamedTuple):
+    memory: dict[str, Any]
+    stills: Float[np.ndarray, "n h w"]
+    """To train on. None of them is held out."""
+    times: Float[np.ndarray, " n"]
+
+
+def choose_stills(data: TrainingSet, cue: AppearanceCue, seed: int) -> NormalStills:
+    """The memory takes the most varied stills, so it keeps rare states, also held-out ones."""
+    stills, points, clock, trains = _candidates(data, cue)
+    usable = np.flatnonzero(trains)
+    kept = farthest_points(points, cue.settings.memory)
+    varied = usable[farthest_points(points[usable], _TRAINING_STILLS // 2)]
+    drawn = np.concatenate([varied, np.random.default_rng(seed).choice(usable, len(varied))])
+    return NormalStills({"stills": stills[kept], "times": clock[kept]}, stills[drawn], clock[drawn])
+
+
+def extended_memory(memory: Any, data: TrainingSet, cue: AppearanceCue) -> dict[str, Any]:
+    """The memory, with the stills of more footage that are least like those in it."""
+    stills, points, clock, _ = _candidates(data, cue)
+    known = np.asarray(describe(standardise(jnp.asarray(memory["stills"]))))
+    first = cue.settings.memory
+    count = min(len(known) + int(np.clip(len(stills) // 8, 1, _ADDED_AT_ONCE)), first + _MAX_ADDED)
+    # Once there is no room, the added stills are chosen again from the old and the new.
+    given = len(known) if count < first + _MAX_ADDED else first
+    kept = farthest_points(np.concatenate([known, points]), count, given)
+    columns = {"stills": stills, "times": clock, "hidden": np.zeros_like(clock)}
+    return memory | {k: np.concatenate([memory[k], new])[kept] for k, new in columns.items()}
+
+
+class Moment(NamedTuple):
+    """Where the frames of one still are in the training footage."""
+
+    video: CachedVideo
+    samples: Int[np.ndarray, " frames"]
+    time_s: float
+    held_out: bool
+
+    def pictures(self) -> UInt8[np.ndarray, "frames height width"]:
+        return np.concatenate([self.video.read(i, i + 1) for i in self.samples])
+
+    def colours(self) -> UInt8[np.ndarray, "frames rows columns 2"]:
+        return np.stack([self.video.colour(i) for i in self.samples])
+
+
+def moments_of(data: TrainingSet, maker: StillMaker) -> list[Moment]:
+    """Moments from all over the normal footage."""
+    parts = [(part, held) for held in (False, True) for part in data.normal_parts(held)]
+    total = sum(len(part.video.segment_starts(part.start, part.stop)) for part, _ in parts)
+    every, moments = math.ceil(total / _MAX_CANDIDATES), []
+    for (video, start, stop, clock), held in parts:
+        middles = video.segment_starts(start, stop) + video.span // 2
+        at = np.arange(min(every // 2, len(middles) // 2), len(middles), every)
+        windows = middles[maker.window(at, 0, len(middles) - 1)]
+        for middle, samples in zip(middles[at], windows, strict=True):
+            moments.append(Moment(video, samples, clock[middle], held))
+    return moments
+
+
+def _candidates(data: TrainingSet, cue: AppearanceCue) -> tuple[np.ndarray, ...]:
+    """Stills from all over the footage, their descriptors and times, and which are not held out."""
+    moments = moments_of(data, cue.stills)
+    pixels = in_batches((moment.pictures() for moment in moments), scoring_batch_size())
+    batches = [_stills(cue.stills, batch) for batch in pixels]
+    stills, points = (np.concatenate(x)[: len(moments)] for x in zip(*batches, strict=True))
+    times = np.array([moment.time_s for moment in moments], np.float32)
+    return stills, points, times, np.array([not moment.held_out for moment in moments])
+
+
+@partial(jax.jit, static_argnums=0)
+def _stills(
+    maker: StillMaker, frames: UInt8[Array, "n frames height width"]
+) -> tuple[Float[Array, "n h w"], Float[Array, "n d"]]:
+    stills = median(jax.vmap(maker.thumbnails)(frames))
+    return stills, describe(standardise(stills))

@@ -1,6 +1,6 @@
-"""Finds the moving blobs in footage, and indexes them, so that training can crop around them."""
+"""Finds the moving blobs in footage, to crop around, and the places where traffic is one-way."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +8,7 @@ from jaxtyping import ArrayLike, Bool, Float, Float32, Int, UInt8
 from scipy import ndimage
 
 from htsnet_jax.config import CELL, Config
-from htsnet_jax.errors import UserError
 from htsnet_jax.model.motion.flow import gradient_products, lucas_kanade
-from htsnet_jax.training.data.directions import one_way_cells
 from htsnet_jax.video.working_frames import Size
 
 SAMPLE, Y, X, HALF_HEIGHT, HALF_WIDTH, WHOLE, DOWN, RIGHT = range(BLOB_COLUMNS := 8)
@@ -32,6 +30,15 @@ _MARGIN = 2
 _DAMPING = 1.0
 _MIN_WHOLE_SHARE = 0.1
 """If fewer blobs than this are whole, parts of large blobs are cut out as well."""
+_PERIOD_S = 10
+"""Blobs within one such period are mostly the same objects, so periods count as the evidence."""
+_SMALLEST_REGION = 16
+_MIN_SPEED = 0.4
+"""In pixels a sample. A slower blob has no reliable direction."""
+_OPPOSITE = -0.3
+"""A direction whose cosine with the main one is below this goes against it."""
+_MAX_OPPOSED = 0.03
+"""The share of blobs that may go against the main direction, since velocities are estimates."""
 
 
 class Blobs(NamedTuple):
@@ -82,9 +89,8 @@ def find_blobs(
             velocity = _velocity(smooth[(slice(sample - 1, sample + 2), *box)])
             if height <= _MAX_HEIGHT and width <= _MAX_WIDTH:
                 centre = top + height / 2, left + width / 2
-                found.append(
-                    (sample, *centre, height / 2 + _MARGIN, width / 2 + _MARGIN, 1, *velocity)
-                )
+                radii = height / 2 + _MARGIN, width / 2 + _MARGIN
+                found.append((sample, *centre, *radii, 1, *velocity))
                 continue
             radii = min(height, _MAX_HEIGHT) / 2, min(width, _MAX_WIDTH) / 2
             for i in rng.integers(len(ys), size=1 + area // _AREA_PER_POINT):
@@ -100,16 +106,22 @@ def _velocity(frames: Float32[np.ndarray, "3 height width"]) -> tuple[float, flo
     return lucas_kanade(*(float(p.sum()) for p in products), damping=dy.size * _DAMPING)
 
 
+def empty_places(
+    count: int, size: Size, rng: np.random.Generator
+) -> Float32[np.ndarray, "count 8"]:
+    """A table of person-sized regions at random places, to stand in for blobs."""
+    table = np.zeros((count, BLOB_COLUMNS), np.float32)
+    table[:, [Y, X]] = rng.uniform(0, size, (count, 2))
+    table[:, HALF_HEIGHT] = rng.uniform(_MAX_HEIGHT / 6, _MAX_HEIGHT / 2, count)
+    table[:, HALF_WIDTH] = table[:, HALF_HEIGHT] / 2
+    table[:, WHOLE] = 1
+    return table
+
+
 def index_blobs(
-    parts: Iterable[tuple[Int[np.ndarray, "4 n"], np.ndarray]], size: Size, config: Config
+    found: Sequence[tuple[Int[np.ndarray, "4 n"], np.ndarray]], size: Size, config: Config
 ) -> BlobIndex:
     """Joins tables of blobs, each with the first four columns of `Blobs`."""
-    if not (found := [part for part in parts if len(part[1])]):
-        raise UserError(
-            f"Nothing moves in the normal training footage that covers {_MIN_AREA} working pixels, "
-            "or the footage is too short, so no anomaly can be made from it. Give at least ten "
-            "seconds of the scene's usual activity."
-        )
     frames = np.concatenate([numbers for numbers, _ in found], axis=1).astype(np.int32)
     table = np.concatenate([table for _, table in found])
     whole = np.flatnonzero(table[:, WHOLE])
@@ -120,3 +132,28 @@ def index_blobs(
         times = frames[0] * config.footage.gap_s
         one_way = one_way_cells(table[:, [Y, X]], table[:, [DOWN, RIGHT]], times, size, periods)
     return BlobIndex(blobs, whole.astype(np.int32), one_way)
+
+
+def one_way_cells(
+    centres: Float[np.ndarray, "n 2"],
+    velocities: Float[np.ndarray, "n 2"],
+    times: Float[np.ndarray, " n"],
+    size: Size,
+    min_periods: int,
+) -> Bool[np.ndarray, "rows columns"]:
+    """Tests squares of every size from 16 pixels up. A small one may have too little traffic."""
+    speeds = np.hypot(*velocities.T)
+    moving = speeds > _MIN_SPEED
+    centres, periods = centres[moving], times[moving] // _PERIOD_S
+    directions = velocities[moving] / speeds[moving, None]
+    one_way, side = np.zeros((size[0] // CELL, size[1] // CELL), bool), _SMALLEST_REGION
+    while side < 2 * max(size):
+        squares, owner = np.unique(centres // side, axis=0, return_inverse=True)
+        for i, square in enumerate(squares.astype(int) * (side // CELL)):
+            inside = owner.ravel() == i
+            main = directions[inside].sum(axis=0)
+            opposed = directions[inside] @ main <= _OPPOSITE * np.hypot(*main)
+            if opposed.mean() <= _MAX_OPPOSED and len(np.unique(periods[inside])) >= min_periods:
+                one_way[tuple(slice(start, start + side // CELL) for start in square)] = True
+        side *= 2
+    return one_way

@@ -4,32 +4,35 @@ An entry is a folder named by a hash of the video's content and of how it was re
 file gets a new entry and a moved one keeps its own. A damaged entry is written again.
 
 samples.bin  the sampled frames and then their backgrounds; or the rows of features
+colour.bin   the colour of each sampled frame, or nothing
 index.npz    the samples' times, which of them are valid, and the table of moving blobs
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int, Shaped
 
 from htsnet_jax.config import Config, Machine
-from htsnet_jax.console import progress_bar
-from htsnet_jax.errors import UserError, collecting, raise_all
 from htsnet_jax.files import cached_folder, hash_json
+from htsnet_jax.messages import UserError, collecting, progress_bar, raise_all
 from htsnet_jax.system import cache_folder, usable_cores
 from htsnet_jax.training.data import blobs
+from htsnet_jax.video.colour import Colour, colour_size
+from htsnet_jax.video.input_spec import InputKind
 from htsnet_jax.video.resample import FrameSampler
 from htsnet_jax.video.segments import Segment
 from htsnet_jax.video.sources import Source
 from htsnet_jax.video.working_frames import Size
 
-_VERSION = 8
-_SAMPLES, _INDEX = "samples.bin", "index.npz"
+_VERSION = 9
+_SAMPLES, _COLOUR, _INDEX = "samples.bin", "colour.bin", "index.npz"
 BACKGROUND_SAMPLES = 100
 """Sampled frames that share a background. A video's last group may be half as long again."""
 
@@ -52,6 +55,7 @@ class CachedVideo:
     blobs: Float32[np.ndarray, "blobs 8"]
     background: Int[np.ndarray, " _samples"]
     """Where in the file each frame's background is. Features have none."""
+    has_colour: bool = False
     held_out: Bool[np.ndarray, " samples"] | None = None
     """Set if this is a sample of long footage, whose held-out part was chosen as it was read."""
     sampled_from_s: Float[np.ndarray, " 2"] | None = None
@@ -70,12 +74,19 @@ class CachedVideo:
         count, offset = (stop - start) * self.shape[0] * self.shape[1], start * self.sample_bytes
         return np.fromfile(self.file, self.dtype, count, offset=offset).reshape(-1, *self.shape)
 
+    def colour(self, sample: int) -> Colour:
+        shape = *colour_size(self.shape), 2
+        count, file = math.prod(shape), self.file.with_name(_COLOUR)
+        return np.fromfile(file, np.uint8, count, offset=int(sample) * count).reshape(shape)
+
     def segment(self, start: int) -> Segment:
         """The segment that starts at this sample."""
         start, stop, values = int(start), int(start) + self.span, None
         if self.valid[start:stop].all():
             values = self.read(start, stop).reshape(self.segment_shape)
-        return Segment(float(self.times[start + self.span // 2]), values)
+        middle = start + self.span // 2
+        colour = self.colour(middle) if self.has_colour else None
+        return Segment(float(self.times[middle]), values, colour=colour)
 
     def segment_starts(self, start: int = 0, stop: int | None = None) -> Int[np.ndarray, " n"]:
         """Where the segments start that fit between two samples."""
@@ -88,6 +99,19 @@ class CachedVideo:
         return (self.read(i, i + 1)[0] for i in range(len(self.valid), self.stored))
 
 
+class Files(NamedTuple):
+    """An entry's files, open for writing."""
+
+    samples: BinaryIO
+    colour: BinaryIO
+
+    def write_frame(self, number: int, pixels: np.ndarray, colour: Colour | None) -> None:
+        for file, array in zip(self, (pixels, colour), strict=True):
+            if array is not None:
+                file.seek(number * array.size)
+                file.write(array.tobytes())
+
+
 @dataclass(frozen=True)
 class CacheEntry:
     """How to make one entry of the cache, and how to read it."""
@@ -95,7 +119,7 @@ class CacheEntry:
     sources: Sequence[Source]
     method: object
     """A JSON value that tells this way of reading the sources from any other."""
-    write: Callable[[BinaryIO], dict[str, Any]]
+    write: Callable[[Files], dict[str, Any]]
     """Writes the samples, and gives the index."""
     open: Callable[[Path, dict[str, Any]], CachedVideo]
 
@@ -104,21 +128,27 @@ def frames_entry(
     sources: Sequence[Source],
     config: Config,
     size: Size,
-    write: Callable[[BinaryIO], dict[str, Any]],
+    write: Callable[[Files], dict[str, Any]],
     method: object = None,
 ) -> CacheEntry:
-    footage = config.footage
+    footage, colour = config.footage, InputKind.FRAMES.uses_patches(config)
 
     def open_frames(file: Path, index: dict[str, Any]) -> CachedVideo:
         shape, sampling = (footage.frames, *size), (footage.frames, footage.stride)
-        return CachedVideo(sources[0], file, size, np.dtype(np.uint8), shape, *sampling, **index)
+        return CachedVideo(
+            sources[0], file, size, np.dtype(np.uint8), shape, *sampling, has_colour=colour, **index
+        )
 
-    return CacheEntry(sources, [repr(footage), size, method], write, open_frames)
+    return CacheEntry(sources, [repr(footage), size, colour, method], write, open_frames)
+
+
+def sampler_for(source: Source, config: Config, size: Size) -> FrameSampler:
+    return FrameSampler(source, config.footage, size, colour=InputKind.FRAMES.uses_patches(config))
 
 
 def video_entry(source: Source, config: Config, size: Size) -> CacheEntry:
     """For all of one video's sampled frames."""
-    write = partial(_write_frames, FrameSampler(source, config.footage, size))
+    write = partial(_write_frames, sampler_for(source, config, size))
     return frames_entry([source], config, size, write)
 
 
@@ -129,9 +159,10 @@ def features_entry(
         shape = tuple(index.pop("shape").tolist())
         return CachedVideo(source, file, shape, np.dtype(np.float32), shape, 1, 1, **index)
 
-    return CacheEntry(
-        [source], method, lambda file: _write_features(source, extract(source), file), open_features
-    )
+    def write(files: Files) -> dict[str, Any]:
+        return _write_features(source, extract(source), files.samples)
+
+    return CacheEntry([source], method, write, open_features)
 
 
 def open_entries(entries: Sequence[CacheEntry], machine: Machine) -> list[CachedVideo]:
@@ -143,8 +174,8 @@ def open_entries(entries: Sequence[CacheEntry], machine: Machine) -> list[Cached
         folder = cache / hash_json([_VERSION, digests, entry.method])[:32]
 
         def write(new: Path) -> None:
-            with (new / _SAMPLES).open("w+b") as file:
-                np.savez(new / _INDEX, **entry.write(file))
+            with (new / _SAMPLES).open("w+b") as samples, (new / _COLOUR).open("wb") as colour:
+                np.savez(new / _INDEX, **entry.write(Files(samples, colour)))
 
         cached_folder(folder, write)
         with np.load(folder / _INDEX) as index:
@@ -180,17 +211,17 @@ def _write_features(source: Source, segments: Iterable[Segment], file: BinaryIO)
     return {"shape": last.shape, "times": times, "valid": valid, "blobs": none, "background": []}
 
 
-def _write_frames(sampler: FrameSampler, file: BinaryIO) -> dict[str, Any]:
+def _write_frames(sampler: FrameSampler, files: Files) -> dict[str, Any]:
     times, valid, pixels = [], [], np.zeros(sampler.size, np.uint8)
-    for sample in sampler:
+    for number, sample in enumerate(sampler):
         # An invalid sample repeats the last picture, which keeps it from looking like motion.
         pixels = pixels if sample.pixels is None else sample.pixels
         times.append(sample.time_s)
         valid.append(sample.trainable)
-        file.write(pixels.tobytes())
+        files.write_frame(number, pixels, sample.colour)
     count = len(valid)
     starts = range(0, max(1, count - BACKGROUND_SAMPLES // 2), BACKGROUND_SAMPLES)
-    index = index_frames(file, sampler.size, count, starts, [*starts[1:], count])
+    index = index_frames(files.samples, sampler.size, count, starts, [*starts[1:], count])
     return index | {"times": times, "valid": valid}
 
 

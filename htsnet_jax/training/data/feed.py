@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Int, Shaped
 
 from htsnet_jax.config import Machine
 from htsnet_jax.model.operations import materialise
-from htsnet_jax.training.data.frame_buffer import FrameBuffer
+from htsnet_jax.training.data.frame_buffer import FrameBuffer, gather_patches
 from htsnet_jax.training.sharding import Devices
 from htsnet_jax.training.state import Losses, Schedule, State
 
@@ -39,20 +39,22 @@ class Drawn(NamedTuple):
 
 
 class Sampler(Protocol):
-    """Chooses what a step trains on, and fetches it from the frame buffer."""
+    """Chooses the patches of the frame buffer that a step trains on."""
 
     @property
     def index(self) -> Any:
         """The arrays to choose from."""
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """The height and width of a patch."""
+
     def choose(self, key: Array, step: Array, index: Any) -> Any:
-        """A pure function of the step's key and number."""
+        """A pure function of the step's key and number.
 
-    def gather(self, choice: Any, buffer: Array) -> Array:
-        """Fetches a choice from the buffer on the device, inside the jitted step."""
-
-    def read(self, choices: Any, buffer: FrameBuffer) -> Array:
-        """Fetches the stacked choices of several steps from the cache, on the host."""
+        The result has the fields `frames` and `corners`, which locate each patch, and `used`, which
+        marks those that can affect the batch. The others need not be read.
+        """
 
 
 def fits_in_memory(buffer: FrameBuffer, machine: Machine) -> bool:
@@ -140,15 +142,17 @@ class Feed:
             drawn = materialise(jax.tree.map(lambda x: x[own][0], footage.drawn))
         else:
             indexes, buffer = footage
-            choices = zip(
-                self._batches.samplers, self._choose(schedule, indexes, step), strict=True
-            )
-            drawn = [Drawn(choice, sampler.gather(choice, buffer)) for sampler, choice in choices]
-        return self._batches.make(schedule.key(step), data, *drawn)
+            drawn, choices = [], self._choose(schedule, indexes, step)
+            for sampler, choice in zip(self._batches.samplers, choices, strict=True):
+                frames, corners = self._devices.split((choice.frames, choice.corners))
+                drawn.append(Drawn(choice, gather_patches(buffer, frames, corners, sampler.size)))
+        return self._batches.make(schedule.key(step, use=1), data, *drawn)
 
     def _choose(self, schedule: Schedule, indexes: Sequence[Any], step: Array) -> list[Any]:
-        samplers = zip(self._batches.samplers, indexes, strict=True)
-        return [sampler.choose(schedule.key(step), step, index) for sampler, index in samplers]
+        return [
+            sampler.choose(schedule.key(step, use=2 + i), step, indexes[i])
+            for i, sampler in enumerate(self._batches.samplers)
+        ]
 
     def _footage(self, step: int) -> Any:
         """The arrays that hold this step's footage. If it is streamed, the next block is begun."""
@@ -165,7 +169,14 @@ class Feed:
         steps = np.arange(first, first + self._block_steps, dtype=np.int32)
         chosen = zip(self._batches.samplers, jax.device_get(self._choose_block(steps)), strict=True)
         drawn = [
-            Drawn(self._devices.replicate(choices), sampler.read(choices, self._buffer))
+            Drawn(self._devices.replicate(choices), self._read(choices, sampler.size))
             for sampler, choices in chosen
         ]
         return _Block(self._devices.replicate(np.int32(first)), drawn)
+
+    def _read(self, choices: Any, size: tuple[int, int]) -> Shaped[Array, "steps n patches h w"]:
+        def read(own: slice) -> np.ndarray:
+            frames, corners = choices.frames[:, own], choices.corners[:, own]
+            return self._buffer.read_patches(frames, corners, choices.used[:, own], size)
+
+        return self._devices.load_split((*choices.frames.shape, *size), read)

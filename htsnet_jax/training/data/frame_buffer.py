@@ -1,11 +1,13 @@
 """The frame buffer: all cached videos' samples, numbered as one array of a fixed shape."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
 
+import jax
 import numpy as np
-from jaxtyping import Bool, Int, Shaped, UInt8
+from jaxtyping import Array, Bool, Int, Shaped
 
 from htsnet_jax.training.data.cache import CachedVideo
 
@@ -32,29 +34,26 @@ class FrameBuffer:
                 file.readinto(array[start : start + video.stored].data)
         return array
 
-    def read_segments(self, starts: Int[np.ndarray, "*n"]) -> Shaped[np.ndarray, "..."]:
-        first = self.videos[0]
-        located = zip(*self._locate(starts), strict=True)
-        found = [self.videos[video].read(start, start + first.span) for video, start in located]
-        return np.stack(found).reshape(*starts.shape, *first.segment_shape)
-
     def read_patches(
         self,
         frames: Int[np.ndarray, "*n"],
         corners: Int[np.ndarray, "*n 2"],
-        side: int,
         wanted: Bool[np.ndarray, "*n"],
-    ) -> UInt8[np.ndarray, "*n side side"]:
-        """Squares of frames, blank where they are not wanted.
+        size: tuple[int, int],
+    ) -> Shaped[np.ndarray, "*n h w"]:
+        """Rectangles of samples, blank where they are not wanted.
 
         It uses plain reads, since mapped pages would count towards the process's memory.
         """
-        height, width = self.videos[0].shape
-        (videos, own), (top, left) = self._locate(frames), corners.reshape(-1, 2).T
-        starts = (own * height + top) * width + left
-        patches = _aligned_zeros(len(own) * side * side).reshape(-1, side, side)
-        band = np.empty((side, width), np.uint8)
-        into, patch = band.ravel()[: band.size - width + side].data, band[:, :side]
+        (height, width), dtype = self.videos[0].shape, self.videos[0].dtype
+        videos = np.searchsorted(self.offsets, frames.ravel(), "right") - 1
+        own, (top, left) = frames.ravel() - self.offsets[videos], corners.reshape(-1, 2).T
+        starts = ((own * height + top) * width + left) * dtype.itemsize
+        patches = _aligned_zeros(len(own) * math.prod(size) * dtype.itemsize)
+        patches = patches.view(dtype).reshape(-1, *size)
+        # One read covers a patch's rows, and all that lies between them.
+        band = np.empty((size[0], width), dtype)
+        into, patch = band.ravel()[: band.size - width + size[1]].data, band[:, : size[1]]
         order = np.flatnonzero(wanted)
         order = order[np.argsort(videos[order], kind="stable")]
         reads = zip(videos[order].tolist(), order.tolist(), starts[order].tolist(), strict=True)
@@ -64,12 +63,21 @@ class FrameBuffer:
                     file.seek(start)
                     file.readinto(into)
                     patches[i] = patch
-        return patches.reshape(*frames.shape, side, side)
+        return patches.reshape(*frames.shape, *size)
 
-    def _locate(self, samples: Int[np.ndarray, "..."]) -> tuple[np.ndarray, np.ndarray]:
-        """Each sample's video, and its number within that video."""
-        video = np.searchsorted(self.offsets, samples.ravel(), "right") - 1
-        return video, samples.ravel() - self.offsets[video]
+
+def gather_patches(
+    buffer: Shaped[Array, "samples height width"],
+    frames: Int[Array, "n patches"],
+    corners: Int[Array, "n patches 2"],
+    size: tuple[int, int],
+) -> Shaped[Array, "n patches h w"]:
+    """The same rectangles from the loaded array, inside jit."""
+
+    def patch(frame: Array, corner: Array) -> Array:
+        return jax.lax.dynamic_slice(buffer, (frame, corner[0], corner[1]), (1, *size))[0]
+
+    return jax.vmap(jax.vmap(patch))(frames, corners)
 
 
 def _aligned_zeros(size: int) -> np.ndarray:

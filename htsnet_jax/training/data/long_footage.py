@@ -5,28 +5,30 @@ excerpts of 20 s, and keeps those that differ most in appearance and motion. It 
 video, with an invalid sample between the excerpts. Held-out stretches are sampled separately.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from htsnet_jax.config import Config
-from htsnet_jax.console import log
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.model.appearance.stills import MIN_DEVIATION
 from htsnet_jax.training.data.cache import (
     BACKGROUND_SAMPLES,
     CacheEntry,
+    Files,
     frames_entry,
     index_frames,
+    sampler_for,
 )
-from htsnet_jax.training.data.variety import VariedSample
+from htsnet_jax.training.data.selection import VariedSample
 from htsnet_jax.video.decode import duration
-from htsnet_jax.video.resample import FrameSampler, SampledFrame
+from htsnet_jax.video.resample import SampledFrame
 from htsnet_jax.video.sources import Source
 from htsnet_jax.video.working_frames import Size
 
@@ -71,15 +73,13 @@ def sampled_entries(
         stretches = max(1, round((config.alarm.stretches or excerpts.sum()) * share))
         period = max(2, int(excerpts[own].sum() / stretches))
         group = _Group([sources[i] for i in own.tolist()], int(slots * share), period)
-        method, write = (
-            [group.slots, period, config.alarm.holdout],
-            partial(_write, group, config, size),
-        )
+        method = [group.slots, period, config.alarm.holdout]
+        write = partial(_write, group, config, size)
         entries.append(frames_entry(group.sources, config, size, write, method))
     return entries
 
 
-def _write(group: _Group, config: Config, size: Size, file: BinaryIO) -> dict[str, Any]:
+def _write(group: _Group, config: Config, size: Size, files: Files) -> dict[str, Any]:
     held_slots, trained_slots = (
         int(np.clip(group.slots * share, _MIN_SLOTS, _MAX_SLOTS))
         for share in (_HELD_OUT_SLOTS, 1 - _HELD_OUT_SLOTS)
@@ -99,18 +99,19 @@ def _write(group: _Group, config: Config, size: Size, file: BinaryIO) -> dict[st
             continue
         place, pixels = places.setdefault((held, slot), len(places)), frames[0]
         valid = np.zeros(_SLOT, bool)
-        file.seek(place * _SLOT * pixels.size)
         for i in range(_SLOT):
             # An invalid sample repeats the last picture, which keeps it from looking like motion.
             if i < len(excerpt) and (new := excerpt[i].pixels) is not None:
                 pixels, valid[i] = new, excerpt[i].trainable
-            file.write(pixels.tobytes())
+            colour = excerpt[min(i, len(excerpt) - 1)].colour
+            files.write_frame(place * _SLOT + i, pixels, colour)
         kept[place] = start, valid, held
     if not kept:
         raise UserError(f"{group.sources[0].path} and the videos after it are too short to use.")
     starts, flags, held_out = map(np.array, zip(*(kept[i] for i in sorted(kept)), strict=True))
     ends = [place * _SLOT + np.flatnonzero(valid)[-1] + 1 for place, valid in enumerate(flags)]
-    return index_frames(file, size, len(kept) * _SLOT, range(0, len(kept) * _SLOT, _SLOT), ends) | {
+    count = len(kept) * _SLOT
+    return index_frames(files.samples, size, count, range(0, count, _SLOT), ends) | {
         "times": (starts[:, None] + np.arange(_SLOT) * gap_s).ravel(),
         "valid": flags.ravel(),
         "held_out": held_out.repeat(_SLOT),
@@ -122,17 +123,16 @@ def _excerpts(
     sources: Sequence[Source], config: Config, size: Size
 ) -> Iterator[list[SampledFrame]]:
     for source in sources:
-        samples = iter(FrameSampler(source, config.footage, size))
+        samples = iter(sampler_for(source, config, size))
         while excerpt := list(islice(samples, BACKGROUND_SAMPLES)):
             yield excerpt
 
 
 def _describe(frames: list[np.ndarray]) -> np.ndarray:
     """A thumbnail of the excerpt's median, and of how far each place strays from that."""
-    some = frames[:: -(-len(frames) // _DESCRIPTOR_FRAMES)]
-    small = np.array(
-        [Image.fromarray(f).resize(_DESCRIPTOR_SIZE, Image.Resampling.BOX) for f in some]
-    )
+    some = frames[:: math.ceil(len(frames) / _DESCRIPTOR_FRAMES)]
+    images = map(Image.fromarray, some)
+    small = np.array([image.resize(_DESCRIPTOR_SIZE, Image.Resampling.BOX) for image in images])
     usual = np.median(small, axis=0)
     both = np.stack([usual - usual.mean(), abs(small - usual).max(axis=0)])
     return (both / (usual.std() + MIN_DEVIATION)).ravel().astype(np.float32)

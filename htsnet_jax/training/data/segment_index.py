@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from htsnet_jax.errors import UserError
-from htsnet_jax.ranges import true_ranges
+from htsnet_jax.messages import UserError
 from htsnet_jax.training.data.frame_buffer import FrameBuffer
+from htsnet_jax.video.clock import true_ranges
 
 
 class Groups(NamedTuple):

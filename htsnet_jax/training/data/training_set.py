@@ -1,5 +1,6 @@
 """The training set: cached videos, the part of them that is held out, and indexes to draw from."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,10 +11,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from htsnet_jax.config import Config
-from htsnet_jax.datasets.pretrained import Backbone
-from htsnet_jax.errors import UserError, collecting, raise_all
+from htsnet_jax.datasets.download import Backbone
+from htsnet_jax.messages import UserError, collecting, raise_all
 from htsnet_jax.model import resnet
-from htsnet_jax.ranges import true_ranges
 from htsnet_jax.system import refuse_forked_process
 from htsnet_jax.training import hosts
 from htsnet_jax.training.data import blobs
@@ -26,11 +26,12 @@ from htsnet_jax.training.data.cache import (
     video_entry,
 )
 from htsnet_jax.training.data.frame_buffer import FrameBuffer
-from htsnet_jax.training.data.holdout import hold_out
 from htsnet_jax.training.data.long_footage import sampled_entries
 from htsnet_jax.training.data.segment_index import SegmentIndex, index_segments
+from htsnet_jax.training.data.selection import hold_out
 from htsnet_jax.video.arrays import MIN_SIDE
 from htsnet_jax.video.camera import Signatures, distinct_signatures, feature_scale
+from htsnet_jax.video.clock import true_ranges
 from htsnet_jax.video.decode import duration
 from htsnet_jax.video.features import read_features
 from htsnet_jax.video.input_spec import InputKind, InputSpec
@@ -41,6 +42,8 @@ from htsnet_jax.video.working_frames import working_size
 
 Flags = list[Bool[np.ndarray, " _samples"]]
 """A flag for each sample of each video."""
+
+_MIN_BLOBS = 64
 
 
 class Part(NamedTuple):
@@ -78,10 +81,6 @@ class TrainingSet:
     def classes(self) -> tuple[str, ...]:
         return tuple(sorted({str(video.source.category) for video in self.anomalous_videos}))
 
-    @property
-    def held_out_segments(self) -> float:
-        return sum(int(flags.sum()) for flags in self.held_out) / self.videos[0].stride
-
     @cached_property
     def clocks(self) -> list[Float[np.ndarray, " _samples"]]:
         """Each sample's time in the normal footage, as if its videos followed each other."""
@@ -98,9 +97,10 @@ class TrainingSet:
         seconds = 0.0
         for video, flags in zip(self.videos, self.held_out, strict=True):
             if video.sampled_from_s is not None:
-                seconds += video.sampled_from_s[int(held_out) :].sum()
+                seconds += video.sampled_from_s[1] if held_out else video.sampled_from_s.sum()
             elif not video.source.anomalous:
-                seconds += (video.valid & (flags | (not held_out))).sum() * self.sample_period_s
+                counted = video.valid & flags if held_out else video.valid
+                seconds += counted.sum() * self.sample_period_s
         return float(seconds / 3600)
 
     def normal_parts(self, held_out: bool) -> Iterator[Part]:
@@ -178,7 +178,7 @@ def prepare_more(sources: Sequence[Source], config: Config, spec: InputSpec) -> 
 def with_blobs(data: TrainingSet, config: Config) -> TrainingSet:
     pairs = zip(data.videos, data.held_out, strict=True)
     normal = [video.valid & ~flags & (not video.source.anomalous) for video, flags in pairs]
-    found = _blobs_in(data.buffer, normal)
+    found = _blobs_in(data, normal, np.random.default_rng(config.seed))
     return replace(data, blobs=blobs.index_blobs(found, data.spec.size, config))
 
 
@@ -201,7 +201,7 @@ def _frame_spec(kind: InputKind, first: Source, config: Config) -> InputSpec:
             f"The working frames are {size[1]}x{size[0]}, but each side needs {MIN_SIDE} pixels. "
             "Widen footage.crop or raise footage.max_rows."
         )
-    return InputSpec(kind, config.footage.frames, size)
+    return InputSpec(kind, config.footage.frames, size, colour=kind.uses_patches(config))
 
 
 def _entries(
@@ -220,7 +220,7 @@ def _entries(
     embed = partial(jax.jit(resnet.embed), weights)
 
     def extract(source: Source) -> Iterator[Segment]:
-        for segment in segments_of(FrameSampler(source, footage, spec.size, colour=True), footage):
+        for segment in segments_of(FrameSampler(source, footage, spec.size, rgb=True), footage):
             row = None if segment.values is None else np.asarray(embed(segment.values[None]))[0]
             yield Segment(segment.time_s, row)
 
@@ -256,13 +256,28 @@ def _hold_out(videos: Sequence[CachedVideo], config: Config) -> Flags:
     return [b if len(b) else np.zeros_like(v.valid) for v, b in zip(videos, blocks, strict=True)]
 
 
-def _blobs_in(buffer: FrameBuffer, usable: Flags) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The blobs in footage that is long enough for a segment at twice the speed."""
-    for video, flags, offset in zip(buffer.videos, usable, buffer.offsets, strict=False):
-        samples = video.blobs[:, blobs.SAMPLE].astype(int)
+def _blobs_in(
+    data: TrainingSet, usable: Flags, rng: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The blobs in footage that is long enough for a segment at twice the speed.
+
+    Where little or nothing moves, empty places make up the number. Random shapes then move there.
+    """
+    pieces = []
+    for video, flags, offset in zip(data.videos, usable, data.buffer.offsets, strict=False):
         for start, stop in true_ranges(flags):
             if stop - start >= 2 * video.span - 1:
-                inside = slice(*np.searchsorted(samples, [start, stop]))
-                own = samples[inside]
-                columns = np.broadcast_arrays(own, start, stop - 1, video.background[own])
-                yield offset + np.stack(columns), video.blobs[inside]
+                inside = slice(*np.searchsorted(video.blobs[:, blobs.SAMPLE], [start, stop]))
+                pieces.append((video, offset, start, stop, video.blobs[inside]))
+    if not pieces:
+        raise UserError("The normal footage is too short to train on. Give at least five seconds.")
+    missing = max(0, _MIN_BLOBS - sum(len(table) for *_, table in pieces))
+    found = []
+    for video, offset, start, stop, moving in pieces:
+        empty = blobs.empty_places(math.ceil(missing / len(pieces)), data.spec.size, rng)
+        empty[:, blobs.SAMPLE] = rng.integers(start, stop, len(empty))
+        table = np.concatenate([moving, empty])
+        own = table[:, blobs.SAMPLE].astype(int)
+        columns = np.broadcast_arrays(own, start, stop - 1, video.background[own])
+        found.append((offset + np.stack(columns), table))
+    return found

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from htsnet_jax.config import Mix
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 
 
 class Augmentation(NamedTuple):

@@ -10,16 +10,23 @@ from htsnet_jax.config import CELL, Training
 from htsnet_jax.model.operations import average_pool
 from htsnet_jax.training.data.blobs import MIN_CHANGE
 from htsnet_jax.training.synthetic import imaging
-from htsnet_jax.training.synthetic.imaging import Layers, ShapeDraws, log_uniform
-from htsnet_jax.training.synthetic.sampling import CropPlan, Patches
+from htsnet_jax.training.synthetic.imaging import Draws, Layers
+from htsnet_jax.training.synthetic.sampling import CropPatches, CropPlan
 from htsnet_jax.training.synthetic.weather import disturb
 
 _MIN_SPEED = 0.08
 """A blob whose speed is raised starts from at least this many of its half-heights a frame."""
+_NUDGE = 0.02
 _RADIUS_GROWTH = 0.08
 """The velocity is an estimate, so the cut-out grows by this share a frame from the middle."""
 _SHAPE_DROP, _SHAPE_DROP_RANGE, _SHAPE_SIZE = 0.25, 0.55, 0.62
 """A shape beside a blob is lower and smaller than it, like a trolley or a bicycle."""
+_SHAPE_HEIGHT, _SHAPE_ASPECT, _SHAPE_CONTRAST = (0.45, 1.1), (0.7, 1.5), (0.7, 2.5)
+_MAX_SHAPE_RADIUS = 0.4
+"""As a share of the crop's side."""
+_LUMP_DEPTH = 0.175
+_DARKEST, _GREY_RANGE, _GREY_SKEW = 20, 200, 1.5
+"""A random shape's mean grey level. Dark ones are more common."""
 _CROWD_CONTRAST = 12
 _BOX_RADIUS = (0.15, 0.6)
 """Half of an occluding box's side, as a share of the crop's."""
@@ -36,59 +43,41 @@ class Crop(NamedTuple):
     negative: Bool[Array, "*n cells cells"]
 
 
-class _Draws(NamedTuple):
-    """Uniform random numbers for one crop."""
-
-    turn: Array
-    speed: Array
-    size: Array
-    widen: Array
-    shape_y: Array
-    shape_x: Array
-
-
 def synthesise(
     key: Array, plan: CropPlan, patches: UInt8[Array, "n patches side side"], settings: Training
 ) -> Crop:
-    own, for_shape = len(_Draws._fields), len(ShapeDraws._fields)
-    # One number is spare. Dropping it would change the crops of runs that are resumed.
-    uniform = jax.random.uniform(key, (len(patches), own + for_shape + 1)).T
-    draws, shape_draws = _Draws(*uniform[:own]), ShapeDraws(*uniform[own:-1])
-    crops = jax.vmap(_crop)(draws, shape_draws, plan, patches)
+    crop_key, box_key, light_key, weather_key = jax.random.split(key, 4)
+    crops = jax.vmap(_crop)(jax.random.split(crop_key, len(patches)), plan, patches)
     if settings.occluded:
-        crops = _occlude(jax.random.fold_in(key, 2), crops, settings.occluded)
-    pixels = imaging.vary_light_and_noise(jax.random.fold_in(key, 1), crops.pixels)
-    if settings.disturbed or settings.low_rate:
-        pixels = disturb(jax.random.fold_in(key, 3), pixels, settings)
-    return crops._replace(pixels=pixels)
+        crops = _occlude(box_key, crops, settings.occluded)
+    pixels = imaging.vary_light_and_noise(light_key, crops.pixels)
+    return crops._replace(pixels=disturb(weather_key, pixels, settings))
 
 
 def _occlude(key: Array, crops: Crop, share: float) -> Crop:
     """What stands still is the appearance cue's to find, so the cells under the box are normal."""
-    side = crops.pixels.shape[-1]
-    chosen, grey, y, x, height, width = jax.random.uniform(key, (6, len(crops.pixels), 1, 1))
+    side, draws = crops.pixels.shape[-1], Draws(key, (len(crops.pixels), 1, 1))
     axis = (jnp.arange(side) + 0.5) / side
-    rows = abs(axis[:, None] - y) < log_uniform(_BOX_RADIUS, height)
-    box = rows & (abs(axis - x) < log_uniform(_BOX_RADIUS, width)) & (chosen < share)
+    rows = abs(axis[:, None] - draws.uniform()) < draws.log_uniform(_BOX_RADIUS)
+    columns = abs(axis - draws.uniform()) < draws.log_uniform(_BOX_RADIUS)
+    box = rows & columns & draws.chance(share)
     cover = average_pool(box.astype(jnp.float32), CELL)
-    pixels = jnp.where(box[:, None], 255 * grey[:, None], crops.pixels)
+    pixels = jnp.where(box[:, None], draws.uniform(0, 255)[:, None], crops.pixels)
     return Crop(pixels, crops.positive & (cover < 0.5), crops.negative | (cover == 1))
 
 
-def _crop(draws: _Draws, shape_draws: ShapeDraws, plan: CropPlan, stacked: Array) -> Crop:
-    patches, how = Patches.split(stacked.astype(jnp.float32)), plan.augmentation
+def _crop(key: Array, plan: CropPlan, stacked: Array) -> Crop:
+    draws = Draws(key)
+    patches, how = CropPatches.split(stacked.astype(jnp.float32)), plan.augmentation
     middle = len(patches.scene) // 2
     time = (jnp.arange(len(patches.scene)) - middle)[:, None]
     velocity = imaging.blob_velocity(patches.blob[middle - 1 : middle + 2], plan.origin, plan.radii)
     track = plan.target + _course(draws, plan, velocity) * time
-    widen = jnp.array([1, log_uniform(how.widen, draws.widen)])
-    scale = log_uniform(how.size, draws.size) * widen
+    scale = draws.log_uniform(how.size) * jnp.array([1, draws.log_uniform(how.widen)])
 
     cover, paint = imaging.warp(*_blob_layers(plan, patches, velocity, time), track, scale)
-    shape = _shape_layers(draws, shape_draws, plan, patches)
-    shape_cover, shape_paint = imaging.warp(
-        shape, jnp.broadcast_to(plan.origin, track.shape), track, scale
-    )
+    shape, still = _shape_layers(draws, plan, patches), jnp.broadcast_to(plan.origin, track.shape)
+    shape_cover, shape_paint = imaging.warp(shape, still, track, scale)
     result = (patches.scene * (1 - cover) + paint) * (1 - shape_cover) + shape_paint
     cover += shape_cover * (1 - cover)
     crowd = imaging.foreground(patches.crowd, patches.crowd_background, _CROWD_CONTRAST)
@@ -120,16 +109,18 @@ def _motion_masks(
     return moving > MIN_CHANGE, change.max(axis=0) > MIN_CHANGE
 
 
-def _course(draws: _Draws, plan: CropPlan, velocity: Float[Array, " 2"]) -> Float[Array, " 2"]:
+def _course(draws: Draws, plan: CropPlan, velocity: Float[Array, " 2"]) -> Float[Array, " 2"]:
     """The velocity of the pasted blob."""
-    how, least = plan.augmentation, _MIN_SPEED * plan.radii[0] / (jnp.linalg.norm(velocity) + 1e-3)
+    # At an empty place the velocity is zero, so this picks a direction.
+    velocity += draws.pair(-_NUDGE, _NUDGE)
+    how, least = plan.augmentation, _MIN_SPEED * plan.radii[0] / (jnp.linalg.norm(velocity) + 1e-4)
     course = velocity * jnp.where(how.speed[1] > 1, jnp.maximum(1, least), 1)
-    turned = jnp.array([course[1], -course[0]]) * jnp.where(draws.turn < 0.5, 1, -1)
-    return jnp.where(how.turned, turned, course) * log_uniform(how.speed, draws.speed)
+    turned = jnp.array([course[1], -course[0]]) * jnp.where(draws.chance(0.5), 1, -1)
+    return jnp.where(how.turned, turned, course) * draws.log_uniform(how.speed)
 
 
 def _blob_layers(
-    plan: CropPlan, patches: Patches, velocity: Float[Array, " 2"], time: Array
+    plan: CropPlan, patches: CropPatches, velocity: Float[Array, " 2"], time: Array
 ) -> tuple[Layers, Float[Array, "frames 2"]]:
     """The blob's mask and masked pixels, and its centre in each frame."""
     how = plan.augmentation
@@ -145,15 +136,20 @@ def _blob_layers(
     )
 
 
-def _shape_layers(
-    draws: _Draws, shape_draws: ShapeDraws, plan: CropPlan, patches: Patches
-) -> Layers:
+def _shape_layers(draws: Draws, plan: CropPlan, patches: CropPatches) -> Layers:
     """The random shape's mask and masked pixels."""
-    how = plan.augmentation
-    beside = jnp.array([_SHAPE_DROP + _SHAPE_DROP_RANGE * draws.shape_y, 2 * draws.shape_x - 1])
-    centre = plan.origin + ~how.hidden * plan.radii * beside
-    height = plan.radii[0] * jnp.where(how.hidden, 1, _SHAPE_SIZE)
-    mask, pixels = imaging.random_shape(shape_draws, patches.texture, centre, height)
+    how, texture = plan.augmentation, patches.texture
+    beside = jnp.array([_SHAPE_DROP + draws.uniform(0, _SHAPE_DROP_RANGE), draws.uniform(-1, 1)])
+    centre = plan.origin + jnp.where(how.hidden, 0, plan.radii * beside)
+    height = (
+        plan.radii[0] * jnp.where(how.hidden, 1, _SHAPE_SIZE) * draws.log_uniform(_SHAPE_HEIGHT)
+    )
+    width = jnp.minimum(height * draws.log_uniform(_SHAPE_ASPECT), _MAX_SHAPE_RADIUS * len(texture))
+    mask = imaging.random_shape(
+        draws, texture.shape, centre, jnp.array([height, width]), _LUMP_DEPTH
+    )
+    pattern = (texture - texture.mean()) * draws.log_uniform(_SHAPE_CONTRAST)
+    pixels = jnp.clip(pattern + _DARKEST + _GREY_RANGE * draws.uniform() ** _GREY_SKEW, 0, 255)
     return [how.with_shape * x for x in (mask, mask * pixels)]
 
 

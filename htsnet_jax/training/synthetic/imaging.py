@@ -1,6 +1,6 @@
 """Image operations for making synthetic anomalies: measuring, cutting out, drawing and moving."""
 
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +17,8 @@ _CUT_EDGE = (3.5 / 3, 1.5)
 """A cut-out fades between these squared distances, in the blob's radii."""
 _CUT_CONTRAST = 6
 """A cut-out's mask rises from 0 to 1 between this many grey levels and twice as many."""
-_SHAPE_HEIGHT, _SHAPE_ASPECT, _SHAPE_CONTRAST = (0.45, 1.1), (0.7, 1.5), (0.7, 2.5)
-_MAX_SHAPE_RADIUS = 0.4
-"""As a share of the crop's side."""
-_DARKEST, _GREY_RANGE, _GREY_SKEW = 20, 200, 1.5
-"""A random shape's mean grey level. Dark ones are more common."""
-_LUMP_FREQUENCY, _LUMP_DEPTH, _FULL_TURN = 3, 0.35, 6.3
+_LUMP_FREQUENCY = 3
+_DRAWS = 64
 _MAX_LOG_GAIN, _MAX_OFFSET = 0.2, 16
 _MAX_NOISE = 3
 """As a standard deviation in grey levels."""
@@ -32,16 +28,28 @@ Layers = list[Float[Array, "*frames side side"]]
 """A mask and its masked pixels. Stacking them would cost a CPU several copies."""
 
 
-class ShapeDraws(NamedTuple):
-    """Uniform random numbers for one random shape."""
+class Draws:
+    """Hands out uniform random numbers from a key, one by one.
 
-    height: Array
-    aspect: Array
-    phase_y: Array
-    shear: Array
-    phase_x: Array
-    contrast: Array
-    grey: Array
+    They are all made at once, because XLA compiles each use of the generator separately.
+    """
+
+    def __init__(self, key: Array, shape: tuple[int, ...] = ()) -> None:
+        self._numbers, self._unused = jax.random.uniform(key, (_DRAWS, *shape)), iter(range(_DRAWS))
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0) -> Array:
+        return low + (high - low) * self._numbers[next(self._unused)]
+
+    def log_uniform(self, limits: Any, skew: float = 1.0) -> Array:
+        """With a `skew` above 1, low values are more common."""
+        low, high = limits
+        return low * (high / low) ** (self.uniform() ** skew)
+
+    def pair(self, low: Any = 0.0, high: Any = 1.0) -> Float[Array, " 2"]:
+        return low + (high - low) * jnp.stack([self.uniform(), self.uniform()])
+
+    def chance(self, probability: Any) -> Array:
+        return self.uniform() < probability
 
 
 def blob_velocity(
@@ -100,19 +108,23 @@ def foreground(
 
 
 def random_shape(
-    draws: ShapeDraws, texture: Float[Array, "side side"], centre: Array, half_height: Array
-) -> tuple[Float[Array, "side side"], Float[Array, "side side"]]:
-    """The mask and the pixels of a lumpy ellipse of about the given height."""
-    axis = jnp.arange(len(texture)) + 0.5
-    height = half_height * log_uniform(_SHAPE_HEIGHT, draws.height)
-    width = height * log_uniform(_SHAPE_ASPECT, draws.aspect)
-    width = jnp.minimum(width, _MAX_SHAPE_RADIUS * len(texture))
-    y, x = (axis - centre[0])[:, None] / height, (axis - centre[1]) / width
-    lumps = jnp.sin(_LUMP_FREQUENCY * y + _FULL_TURN * draws.phase_y + (2 * draws.shear - 1) * x)
-    lumps *= jnp.sin(_LUMP_FREQUENCY * x + _FULL_TURN * draws.phase_x)
-    pattern = (texture - texture.mean()) * log_uniform(_SHAPE_CONTRAST, draws.contrast)
-    pixels = pattern + _DARKEST + _GREY_RANGE * draws.grey**_GREY_SKEW
-    return jnp.clip(4 * (1 - y**2 - x**2 - _LUMP_DEPTH * lumps), 0, 1), jnp.clip(pixels, 0, 255)
+    draws: Draws,
+    size: tuple[int, ...],
+    centre: Float[Array, " 2"],
+    radii: Float[Array, " 2"],
+    lump_depth: Any,
+    tilt: Any = 0.0,
+    rectangle: Any = False,
+) -> Float[Array, "height width"]:
+    """The mask of a lumpy ellipse or rectangle. Its edge is about a pixel wide."""
+    down = jnp.arange(size[0])[:, None] + 0.5 - centre[0]
+    right = jnp.arange(size[1]) + 0.5 - centre[1]
+    y = (down * jnp.cos(tilt) + right * jnp.sin(tilt)) / radii[0]
+    x = (right * jnp.cos(tilt) - down * jnp.sin(tilt)) / radii[1]
+    phases = draws.pair(0, 2 * jnp.pi)
+    lumps = jnp.sin(_LUMP_FREQUENCY * y + phases[0]) * jnp.sin(_LUMP_FREQUENCY * x + phases[1])
+    distance = jnp.where(rectangle, jnp.maximum(abs(y), abs(x)), jnp.hypot(y, x))
+    return jnp.clip((1 - distance - lump_depth * lumps) * radii.min() + 0.5, 0, 1)
 
 
 def vary_light_and_noise(
@@ -137,8 +149,3 @@ def ellipse(
     """The squared distance from the centre, which is 1 on the ellipse."""
     y, x = (((axis - centre[..., i, None]) / radii[..., i, None]) ** 2 for i in (0, 1))
     return y[..., :, None] + x[..., None, :]
-
-
-def log_uniform(limits: Array | tuple[float, float], draw: Array) -> Array:
-    low, high = limits
-    return low * (high / low) ** draw

@@ -15,7 +15,7 @@ from htsnet_jax.model.motion.encoder import PIXEL_LAYER
 from htsnet_jax.training.calibration import calibrate_cue
 from htsnet_jax.training.data.feed import Batches, Drawn
 from htsnet_jax.training.phase import Phase, Setup
-from htsnet_jax.training.state import Losses, Schedule, State, StepKeys, split_into
+from htsnet_jax.training.state import Losses, Schedule, State
 from htsnet_jax.training.synthetic.crops import Crop, synthesise
 from htsnet_jax.training.synthetic.sampling import CropSampler
 from htsnet_jax.training.synthetic.sequences import make_sequences
@@ -41,15 +41,16 @@ def synthetic_losses(
     detector: Detector, variables: Variables, batch: CropBatch, key: Array
 ) -> tuple[Losses, Any]:
     """The encoder's loss on the cells and the head's on sequences; and the new batch statistics."""
-    (crops, positions), keys = batch, split_into(StepKeys, key)
+    crops, positions = batch
+    dropout, head_dropout, sequences_key = jax.random.split(key, 3)
     encoding, statistics = detector.encoder.encode_training(
-        variables, crops.pixels, positions, keys.dropout
+        variables, crops.pixels, positions, dropout
     )
     # The head adapts to the encoder. The encoder learns from its cells' labels alone.
     logit, feature = jax.lax.stop_gradient((encoding.logit, encoding.feature))
-    made = make_sequences(keys.sequences, logit, feature, crops.positive.any(axis=(1, 2)))
+    made = make_sequences(sequences_key, logit, feature, crops.positive.any(axis=(1, 2)))
     mask = jnp.ones_like(made.label)
-    logits = detector.head.on_windows(variables, made.logit, made.feature, mask, keys.head_dropout)
+    logits = detector.head.on_windows(variables, made.logit, made.feature, mask, head_dropout)
     return {
         "cells": cell_loss(encoding.heat, crops.positive, crops.negative),
         "graph": optax.sigmoid_binary_cross_entropy(logits.mean(axis=1), made.label).mean(),
@@ -94,11 +95,11 @@ def crop_batches(setup: Setup) -> Batches:
     def make(key: Array, _data: Any, patches: Drawn) -> CropBatch:
         plan, pixels = setup.devices.split(patches)
         positions = positions_of(plan.scene_corner, pixels.shape[2:], setup.data.spec.size)
-        crops = synthesise(split_into(StepKeys, key).synthesis, plan, pixels, setup.config.training)
+        crops = synthesise(key, plan, pixels, setup.config.training)
         return CropBatch(setup.devices.split(crops), positions)
 
     assert setup.data.blobs
-    sampler = CropSampler(setup.config, setup.data.spec.size, setup.data.blobs, setup.devices)
+    sampler = CropSampler(setup.config, setup.data.spec.size, setup.data.blobs)
     return Batches(make, samplers=[sampler])
 
 

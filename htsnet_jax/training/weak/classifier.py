@@ -8,13 +8,14 @@ could not learn an anomaly that it does not see at all. So `recall` decides how 
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import struct
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 from scipy.special import expit
 
 from htsnet_jax.model.cue import Variables, with_params
@@ -22,11 +23,10 @@ from htsnet_jax.model.encoder import MOTION, Positions
 from htsnet_jax.scoring.stream import score_segments
 from htsnet_jax.training.calibration import calibrate_cue
 from htsnet_jax.training.data.feed import Batches, Drawn
-from htsnet_jax.training.data.segment_index import drawn_anomalous
+from htsnet_jax.training.data.segment_index import SegmentIndex, drawn_anomalous
 from htsnet_jax.training.phase import Phase, Setup
 from htsnet_jax.training.state import Losses, Schedule, State
 from htsnet_jax.training.synthetic.phase import CropBatch, crop_batches, synthetic_losses
-from htsnet_jax.training.weak.bags import BagKeys, BagSampler
 from htsnet_jax.training.weak.pseudo_labels import PseudoLabeller
 
 _MAX_RECALL_LOST = 0.1
@@ -56,8 +56,7 @@ def train_step(state: State, batch: BagBatch) -> tuple[State, Losses]:
             # Whole frames are mostly empty, and would skew the crops' batch statistics.
             encoding = encoder.encode(variables, *batch.views)
         else:
-            dropout = BagKeys.of(state.key).dropout
-            encoding, statistics = encoder.encode_training(variables, *batch.views, dropout)
+            encoding, statistics = encoder.encode_training(variables, *batch.views, state.key)
         logits = encoding.logit.reshape(batch.videos, -1)
         labels = bag_loss(logits, drawn_anomalous(batch.videos), batch.top_share)
         if batch.cleaned is not None:
@@ -93,12 +92,15 @@ class ClassifierPhase(Phase):
         crops = crop_batches(setup) if setup.data.blobs else None
 
         def make(key: Array, cleaned: Array | None, bags: Drawn, *patches: Drawn) -> BagBatch:
-            segments = setup.devices.split(bags.values)
-            which = jax.random.randint(BagKeys.of(key).crops, (len(segments),), 0, setup.crop_count)
+            view_key, synthesis_key = jax.random.split(key)
+            segments = setup.devices.split(bags.values).reshape(
+                -1, *setup.detector.spec.segment_shape
+            )
+            which = jax.random.randint(view_key, (len(segments),), 0, setup.crop_count)
             return BagBatch(
                 setup.detector.encoder.crop(segments, which),
                 None if cleaned is None else cleaned[bags.choice.segments],
-                crops.make(key, crops.data, *patches) if crops else None,
+                crops.make(synthesis_key, crops.data, *patches) if crops else None,
                 videos,
                 top_share,
             )
@@ -138,3 +140,43 @@ def recall(setup: Setup, variables: Variables) -> float:
         count = max(1, round(setup.config.weak.top_share * len(logits)))
         found.append(expit(logits[-count:]).mean())
     return float(np.mean(found))
+
+
+class Bags(NamedTuple):
+    segments: Int[Array, "*steps videos segments"]
+    """Numbers in the segment index. Normal and anomalous videos alternate."""
+    frames: Int[Array, "*steps n span"]
+    """Their samples in the frame buffer. Each is a patch of the whole size."""
+    corners: Int[Array, "*steps n span 2"]
+    used: Bool[Array, "*steps n span"]
+
+
+@dataclass(frozen=True)
+class BagSampler:
+    """Draws bags: segments spread over a whole video, which share that video's label."""
+
+    setup: Setup
+    videos: int
+
+    @property
+    def index(self) -> SegmentIndex:
+        assert self.setup.data.segments
+        return self.setup.data.segments
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.setup.data.videos[0].shape
+
+    def choose(self, key: Array, step: Array, index: SegmentIndex) -> Bags:
+        """Takes a segment from each equal part of a video, so a bag seldom misses its anomaly."""
+        assert self.setup.config.weak.bag
+        videos, parts = self.videos, self.setup.config.weak.bag[1]
+        video_key, part_key = jax.random.split(key)
+        start, length = (column[:, None] for column in index.videos.draw(video_key, videos))
+        share = (jnp.arange(parts) + jax.random.uniform(part_key, (videos, parts))) / parts
+        segments = start + jnp.minimum((share * length).astype(jnp.int32), length - 1)
+        starts = jnp.asarray(index.first_sample)[segments.ravel()]
+        frames = starts[:, None] + jnp.arange(self.setup.data.videos[0].span)
+        return Bags(
+            segments, frames, jnp.zeros((*frames.shape, 2), int), jnp.ones(frames.shape, bool)
+        )

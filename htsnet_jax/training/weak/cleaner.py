@@ -36,12 +36,11 @@ class WindowBatch(NamedTuple):
 
 def train_step(state: State, batch: WindowBatch) -> tuple[State, Losses]:
     weak, (segments, mask, pseudo) = state.config.weak, batch
-    means, dropout = state.labels["mean"], jax.random.split(state.key, 3)[2]
+    head, means = state.detector.head, state.labels["mean"]
 
     def loss(variables: Variables) -> tuple[Losses, Array]:
         """Eq. 7: L = L_D + L_I."""
-        head = state.detector.head
-        logits = head.on_windows(variables, pseudo.logit, pseudo.feature, mask, dropout).mean(
+        logits = head.on_windows(variables, pseudo.logit, pseudo.feature, mask, state.key).mean(
             axis=1
         )
         direct = direct_loss(logits, pseudo.label, pseudo.confident & mask)
@@ -92,7 +91,7 @@ class CleanerPhase(Phase):
 
     def _draw_windows(self, key: Array, data: tuple[Groups, PseudoLabels]) -> WindowBatch:
         (sequences, pseudo), size = data, self.setup.config.graph.window
-        sequence_key, offset_key, _ = jax.random.split(key, 3)
+        sequence_key, offset_key = jax.random.split(key)
         start, length = sequences.draw(sequence_key, _WINDOWS)
         start += jax.random.randint(offset_key, start.shape, 0, jnp.maximum(length - size, 0) + 1)
         mask = jnp.arange(size) < length[:, None]

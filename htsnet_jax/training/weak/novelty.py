@@ -11,11 +11,11 @@ from jaxtyping import Float
 from htsnet_jax.config import Config
 from htsnet_jax.model.cue import Columns
 from htsnet_jax.model.features import NoveltyCue, unit_scale
-from htsnet_jax.ranges import true_ranges
 from htsnet_jax.scoring.stages import StreamedStage, call_compiled, concatenate, take
 from htsnet_jax.training.data.cache import CachedVideo
 from htsnet_jax.training.data.training_set import Part, TrainingSet
 from htsnet_jax.training.phase import CueTraining, Setup
+from htsnet_jax.video.clock import true_ranges
 from htsnet_jax.video.segments import stack_padded
 
 _SAMPLE = 4096

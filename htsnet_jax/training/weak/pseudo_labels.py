@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Real
 
-from htsnet_jax.console import progress_bar
 from htsnet_jax.csv_files import write_csv
+from htsnet_jax.messages import progress_bar
 from htsnet_jax.model.cue import Variables
 from htsnet_jax.model.detector import Detector
 from htsnet_jax.model.encoder import CROPS, MOTION

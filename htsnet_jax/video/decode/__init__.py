@@ -5,15 +5,14 @@ from itertools import dropwhile
 
 from PIL import Image
 
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 from htsnet_jax.video.arrays import ArraySource
 from htsnet_jax.video.clock import recorded_seconds
 from htsnet_jax.video.decode import containers
 from htsnet_jax.video.decode.files import file_frames
 from htsnet_jax.video.decode.folders import folder_frames, folder_length, folder_seconds
 from htsnet_jax.video.decode.frame import Frame, ImagePicture, refuse_huge
-from htsnet_jax.video.recorder.names import without_extension
-from htsnet_jax.video.recorder.times import Recording, recording_at
+from htsnet_jax.video.recorder import Recording, recording_at, without_extension
 from htsnet_jax.video.sources import Source
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError, some_of, span
 from htsnet_jax.video import clock
 from htsnet_jax.video.decode.frame import refuse_huge
 from htsnet_jax.video.sources import Source
@@ -222,13 +222,10 @@ def _clock(
             f"{np.ptp(stamps):.3g} s. Give the true frame rate with --fps."
         )
     if len(repair.crowded):
-        named = ", ".join(
-            f"{start + 1}" + f"-{stop}" * (stop > start + 1)
-            for start, stop in repair.crowded[:_NAMED_RANGES].tolist()
-        )
-        more = " and others" * (len(repair.crowded) > _NAMED_RANGES)
+        spans = [span(start + 1, stop) for start, stop in repair.crowded.tolist()]
+        named = some_of(spans, _NAMED_RANGES)
         warnings.append(
-            f"the timestamps of frames {named}{more} are impossibly close, so those frames are "
+            f"the timestamps of frames {named} are impossibly close, so those frames are "
             "spaced at the video's usual rate. If that is wrong, give --fps."
         )
     return repair.times, positions, warnings

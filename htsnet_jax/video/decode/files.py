@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from htsnet_jax.console import log
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError, log
 from htsnet_jax.video.decode.containers import PacketIndex, holds_picture, open_container, scan
 from htsnet_jax.video.decode.frame import GLANCE_ROWS, Frame, LazyPicture, Picture
 from htsnet_jax.video.sources import Source
@@ -43,10 +42,10 @@ class DecodedPicture:
 
     @property
     def size(self) -> tuple[int, int]:
-        return (self.frame.width, self.frame.height)[:: 1 if self.matrix[0] else -1]
+        return self._turned(self.frame.width, self.frame.height)
 
     def scaled(self, size: tuple[int, int]) -> Picture:
-        width, height = size[:: 1 if self.matrix[0] else -1]
+        width, height = self._turned(*size)
         # Scaling and converting in one call takes three times as long.
         kind = None if self.frame.format.name in _LUMA_FIRST else "rgb24"
         small = _converted(self.frame, "scale", width=width, height=height, format=kind)
@@ -60,6 +59,9 @@ class DecodedPicture:
         rows = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)
         return self._upright(rows[: frame.height : step, : frame.width : step])
 
+    def _turned(self, width: int, height: int) -> tuple[int, int]:
+        return (width, height) if self.matrix[0] else (height, width)
+
     def _upright(self, pixels: Picture) -> Picture:
         a, b, c, d = self.matrix
         return pixels[::d, ::a] if a else pixels.swapaxes(0, 1)[::b, ::c]
@@ -69,8 +71,9 @@ def _converted(frame: Any, job: str, **wanted: Any) -> Any:
     """A converter takes longer to set up than to run, so each thread keeps one for each job."""
     import av
 
-    converter = vars(_converters).setdefault(job, av.video.reformatter.VideoReformatter())
-    return converter.reformat(frame, threads=1, **wanted)
+    if not hasattr(_converters, job):
+        setattr(_converters, job, av.video.reformatter.VideoReformatter())
+    return getattr(_converters, job).reformat(frame, threads=1, **wanted)
 
 
 def file_frames(source: Source, quiet: bool, start_s: float = 0.0) -> Iterator[Frame]:

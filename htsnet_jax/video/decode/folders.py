@@ -1,5 +1,6 @@
 """Reads a folder of numbered pictures as a video."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import imageio.v3 as iio
 import numpy as np
 from PIL import Image
 
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 from htsnet_jax.video.decode.frame import Frame, ImagePicture, refuse_huge
 from htsnet_jax.video.frame_names import numbered_frames
 from htsnet_jax.video.sources import Source
@@ -64,7 +65,8 @@ def _rate(source: Source) -> float:
 
 def _white(files: list[Path]) -> float:
     """The value of white. A 16-bit file does not say that it holds only 10 or 12 bits."""
-    sample = [x for x in map(_read, files[:: -(-len(files) // _RANGE_SAMPLE)]) if x is not None]
+    some = files[:: math.ceil(len(files) / _RANGE_SAMPLE)]
+    sample = [x for x in map(_read, some) if x is not None]
     top = max((float(np.nan_to_num(x, posinf=0).max()) for x in sample), default=0.0)
     if top <= _MAX_UNIT_VALUE and any(x.dtype.kind == "f" for x in sample):
         return 1.0

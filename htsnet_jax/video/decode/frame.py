@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from htsnet_jax.errors import UserError
+from htsnet_jax.messages import UserError
 
 MAX_SIDE = 8192
 MAX_PIXELS = 8192 * 4320

@@ -19,7 +19,7 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 
-from htsnet_jax.console import log
+from htsnet_jax.messages import log
 from htsnet_jax.video.clock import LiveClock
 from htsnet_jax.video.decode.containers import lacks_timestamps, open_input, stated_rate
 from htsnet_jax.video.decode.files import DecodedPicture, display_matrix

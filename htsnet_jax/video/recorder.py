@@ -1,14 +1,20 @@
-"""Reads the date and time at which a recording began from its path.
+"""Reads what a recorder's path says: when a video began, its camera, and a name for it.
 
 2024-03-05/13/yard/00.14.mp4     2024/03/05/13-00-14.mp4     yard_20240305T130014.mp4
 20240305/13/00M14S.mp4           05.03.2024 13.00.14.avi     1709643614.mp4
 """
 
+import math
 import re
+import unicodedata
+from collections import Counter
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from pathlib import PurePath
+from pathlib import Path, PurePath
+
+from htsnet_jax.files import absolute
 
 DATE_ORDERS = ("dmy", "mdy")
 
@@ -91,7 +97,7 @@ def recording_at(
 
 def clock_text(start: datetime | None, seconds: float) -> str:
     """ISO 8601, or empty if the time is unknown."""
-    if start is None or seconds != seconds:
+    if start is None or math.isnan(seconds):
         return ""
     return (start + timedelta(seconds=round(seconds, 3))).isoformat(timespec="milliseconds")
 
@@ -163,3 +169,50 @@ def _camera(text: str) -> str:
     while match := _last_date(text):
         text = text[: match.start()] + re.sub(r"^[-_/T]?[0-2][0-9](?=/)", "", text[match.end() :])
     return re.sub(r"/+", "/", _COUNTERS.sub("", text)).strip("/")
+
+
+def clean_name(name: str) -> str:
+    """Normalises a name's Unicode form, since macOS and label files store accents differently."""
+    return unicodedata.normalize("NFC", name.encode(errors="replace").decode()).strip()
+
+
+def without_extension(path: Path, name: str) -> Path:
+    """The absolute path of a video, ending in its name."""
+    return absolute(path).parent / name.rpartition("/")[2]
+
+
+def distinct_names(videos: Sequence[tuple[Path, str, int]]) -> list[str]:
+    """Each video comes with its file's name, and with how many folders deep it was found.
+
+    A video under a dated folder always gets its path, since tomorrow's files will have its name.
+    """
+    paths = [without_extension(path, name) for path, name, _ in videos]
+    dated = [dated_depth(path) for path in paths]
+    found = [depth + 1 for _, _, depth in videos]
+    lengths = [max(own, depth) if own > 1 else 1 for own, depth in zip(dated, found, strict=True)]
+    twins = Counter(str(path).casefold() for path in paths)
+    while True:
+        names = list(map(_last_parts, paths, lengths))
+        counts = Counter(name.casefold() for name in names)
+        clashing = [
+            i
+            for i, (name, path) in enumerate(zip(names, paths, strict=True))
+            if counts[name.casefold()] > twins[str(path).casefold()]
+            and lengths[i] < len(path.parts)
+        ]
+        if not clashing:
+            return names
+        for i in clashing:
+            lengths[i] = max(lengths[i] + 1, found[i])
+
+
+def free_name(path: Path, name: str, taken: Container[str]) -> str:
+    """A longer name for a video whose own is taken. `taken` is in lower case."""
+    whole = without_extension(path, name)
+    longer = [_last_parts(whole, n) for n in range(name.count("/") + 2, len(whole.parts))]
+    numbered = (f"{name} ({number})" for number in range(2, 2**31))
+    return next(new for names in (longer, numbered) for new in names if new.casefold() not in taken)
+
+
+def _last_parts(path: Path, count: int) -> str:
+    return clean_name("/".join(path.parts[1:][-count:]))

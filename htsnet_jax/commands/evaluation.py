@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from htsnet_jax.console import log, progress_bar
-from htsnet_jax.errors import UserError
-from htsnet_jax.results.extras import REPORT, add_overlay, add_report, overlay_name
-from htsnet_jax.results.folder import Provenance, write_tables
-from htsnet_jax.results.outcome import Outcome
+from htsnet_jax.messages import UserError, log, progress_bar
+from htsnet_jax.results.folder import (
+    REPORT,
+    Provenance,
+    add_overlay,
+    add_report,
+    overlay_name,
+    write_tables,
+)
+from htsnet_jax.results.outcome import Outcome, Summary
 from htsnet_jax.results.report.clips import FootagePart
-from htsnet_jax.results.summary import Summary
 from htsnet_jax.runs.checkpoints import hash_weights
-from htsnet_jax.scoring.reading import Reading, readings
 from htsnet_jax.scoring.stream import TrainedModel
-from htsnet_jax.scoring.videos import Progress, score_video
+from htsnet_jax.scoring.videos import Progress, Reading, read_ahead, score_video
 from htsnet_jax.video.decode import recording_of
 from htsnet_jax.video.sources import Source
 
@@ -32,7 +35,10 @@ def score_each(
     If these sources are `alone`, with no earlier results beside them, at least one must be scored.
     """
     failures = {}
-    with progress_bar("Scoring", len(sources)) as update, closing(readings(model, sources)) as each:
+    with (
+        progress_bar("Scoring", len(sources)) as update,
+        closing(read_ahead(model, sources)) as each,
+    ):
 
         def advance(done: int, share: float) -> None:
             update(completed=done + share)
@@ -84,9 +90,8 @@ class Evaluation:
             video, found = score_video(self.model, source, heat, progress, reading)
             videos.append(video)
             events.extend(found)
-            summaries.append(
-                replace(Summary.of(video), start=recording.start, camera=recording.camera)
-            )
+            summary = Summary.of(video)
+            summaries.append(replace(summary, start=recording.start, camera=recording.camera))
 
         failures = score_each(self.model, self.sources, score)
         return Outcome(out, videos, self.model.threshold, events, failures, summaries=summaries)
@@ -95,7 +100,9 @@ class Evaluation:
         sources = {source.name: source for source in self.sources}
         digests = {video.video: provenance.videos[video.video] for video in outcome.videos}
         lengths = {video.video: video.end_s for video in outcome.summaries}
-        extras = [REPORT] * self.report + [*map(overlay_name, digests)] * self.overlay
+        extras = [REPORT] if self.report else []
+        if self.overlay:
+            extras += map(overlay_name, digests)
         write_tables(outcome, replace(provenance, videos=digests), extras)
 
         def footage_of(name: str, _until_s: float) -> list[FootagePart]:

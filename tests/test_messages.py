@@ -3,7 +3,7 @@
 import logging
 import time
 
-from htsnet_jax.console import progress_bar, progress_lines
+from htsnet_jax.messages import progress_bar, progress_lines
 
 
 def test_long_work_prints_progress_without_a_terminal(caplog):

@@ -1,9 +1,9 @@
-"""Messages and progress bars, both on standard error."""
+"""What the user is told: errors that end a command, log lines and progress bars."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import progress
@@ -12,6 +12,32 @@ from rich.console import Console
 log = logging.getLogger("htsnet")
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _tasks: list[progress.Task] = []
+
+
+class UserError(Exception):
+    """A mistake in the input. The message names the file or setting, and the fix.
+
+    The command line prints the message and exits with status 2.
+    """
+
+
+class LostHostError(UserError):
+    """A job on several hosts has lost one of them."""
+
+
+@contextmanager
+def collecting(messages: list[str]) -> Iterator[None]:
+    """Adds a UserError's lines to the list in place of raising it."""
+    try:
+        yield
+    except UserError as error:
+        messages += str(error).splitlines()
+
+
+def raise_all(messages: list[str]) -> None:
+    """Raises one error with a line for each different message, if there is any."""
+    if messages:
+        raise UserError("\n".join(dict.fromkeys(messages)))
 
 
 @contextmanager
@@ -57,7 +83,7 @@ def progress_lines(every_s: float = 20.0) -> Iterator[None]:
 
     def report() -> None:
         while not console.is_terminal and not ended.wait(every_s):
-            state = "".join(map(_in_words, _tasks[-1:])) or "Still working"
+            state = next(map(_in_words, reversed(_tasks)), "Still working")
             log.info(f"{state}; {time.monotonic() - began:,.0f} s so far.")
 
     threading.Thread(target=report, daemon=True).start()
@@ -68,9 +94,19 @@ def progress_lines(every_s: float = 20.0) -> Iterator[None]:
 
 
 def _in_words(task: progress.Task) -> str:
-    note = f", {task.fields['note']}" * bool(task.fields["note"])
-    return f"{task.description}: {task.percentage:.0f}%{note}"
+    done, note = f"{task.description}: {task.percentage:.0f}%", task.fields["note"]
+    return f"{done}, {note}" if note else done
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def span(first: int, last: int) -> str:
+    return f"{first}-{last}" if last > first else str(first)
+
+
+def some_of(items: Sequence[str], most: int, between: str = ", ") -> str:
+    """The first few items, and how many more there are."""
+    named = between.join(items[:most])
+    return f"{named} and {len(items) - most} more" if len(items) > most else named

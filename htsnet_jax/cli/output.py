@@ -17,7 +17,7 @@ def summarise(outcome: "Outcome") -> None:
     from htsnet_jax.results.metrics import MEANINGS
 
     events = "" if outcome.events is None else f", events: {len(outcome.events)}"
-    reused = f" ({outcome.reused} scored earlier)" * bool(outcome.reused)
+    reused = f" ({outcome.reused} scored earlier)" if outcome.reused else ""
     print(f"Videos: {len(outcome.summaries)}{reused}, frames: {outcome.frames}{events}")
     for name, meaning in MEANINGS.items():
         if outcome.metrics and outcome.metrics[name] is not None:
