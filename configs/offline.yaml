@@ -1,5 +1,4 @@
 # htsnet train --config offline --data DIR --out runs/offline
 # The best model that needs no download. It has no pretrained patches, and sees no colour.
-# docs/results.md compares it with the default.
 patches:
   backbone: null

@@ -1,5 +1,5 @@
 # htsnet train --config tiny
-# For tests: it learns the built-in scene in under half a minute on 2 cores.
+# For tests: it learns the built-in scene in about half a minute on 2 cores.
 steps: 700
 encoder: {width: 16, blocks: 2, top_cells: 8}
 appearance: {steps: 150, memory: 32, width: 8, batch: 4, max_rows: 24, learning_rate: 0.01, margin: 14}

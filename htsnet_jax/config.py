@@ -32,7 +32,7 @@ USER_SETTINGS = {
     "": ("seed", "steps", "fps", "part", "frames_per_row"),
     "footage.": ("max_rows", "crop", "ignore", "gap_s", "stabilise"),
     "encoder.": ("backbone", "precision", "width"),
-    "appearance.": ("enabled", "memory", "accept_after_s", "persist_s", "join_s", "steps"),
+    "appearance.": ("enabled", "learned", "memory", "accept_after_s", "join_s"),
     "patches.": ("backbone", "rows", "persist_s"),
     "novelty.": ("enabled",),
     "training.": ("batch", "learning_rate", "one_way", "max_footage_mb"),
@@ -170,7 +170,7 @@ class Appearance(_Section):
     join_s: NotNegative[float] = 30.0
     """This cue's events join others at the same place that are at most this many seconds away."""
     steps: Positive[int] = 2000
-    """Training steps for this cue."""
+    """Training steps for the network."""
     batch: Positive[int] = 12
     """Stills in a step, over all devices together."""
     learning_rate: Positive[float] = 0.004

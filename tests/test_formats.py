@@ -108,15 +108,15 @@ def test_a_stopped_run_resumes_and_learns_as_the_unbroken_one_did(stored, own_co
     htsnet_jax.train(configs[own_config], stored / "data/classes", run)
     after = RunFolder.open(run).variables()["params"]["encoder"]
     assert 0 < abs(after["Conv_0"]["kernel"] - before["Conv_0"]["kernel"]).max() < 0.1
-    # Today's random draws differ from that release's, and so does the rule that sets the centres.
-    for file, column in (
-        ("eval/scores.csv", "encoder_score"),
-        ("cleaned_labels.csv", "cleaned_label"),
-    ):
-        found, expected = (
-            [float(row[column]) for row in read_csv(r / file)] for r in (run, unbroken)
-        )
-        assert np.mean(abs(np.subtract(found, expected))) < 0.05
+
+    def both(file, column):
+        return [[float(row[column]) for row in read_csv(r / file)] for r in (run, unbroken)]
+
+    # Today's random draws differ from that release's.
+    for table in (("eval/scores.csv", "score"), ("cleaned_labels.csv", "first_label")):
+        assert np.mean(abs(np.subtract(*both(*table)))) < 0.05
+    # Today's rule gives the head another centre, which shifts all of the cleaned labels.
+    assert np.corrcoef(*both("cleaned_labels.csv", "cleaned_label"))[0, 1] > 0.95
 
 
 @pytest.mark.parametrize("version", [1])

@@ -112,15 +112,17 @@ def find_backbone(name: str, setting: str = "encoder.backbone", instead: str = "
     """Finds or downloads the weights. Only safetensors are read: other formats are pickles."""
     if (folder := Path(name).expanduser()).is_dir():
         if not (folder / _FILE).is_file():
-            raise UserError(f"{folder} holds no {_FILE}. Put the backbone's there.")
+            raise UserError(f"The folder {folder} holds no {_FILE}, which --{setting} needs.")
         return Backbone(folder / _FILE)
+    if folder.is_absolute() or name.startswith("."):
+        raise UserError(f"--{setting} is {name}, but there is no such folder.")
     import huggingface_hub
 
     try:
         return Backbone(Path(huggingface_hub.hf_hub_download(name, _FILE)))
     except Exception as error:  # A cut download raises the errors of whichever client made it.
         raise UserError(
-            f"{name} is not a folder, and could not be fetched from Hugging Face "
-            f"({type(error).__name__}). Try again, or put its {_FILE} in a folder and give "
+            f"{name} could not be fetched from Hugging Face ({type(error).__name__}). "
+            f"Try again with a network, or put its {_FILE} in a folder and give "
             f"that as --{setting}.{instead}"
         ) from None

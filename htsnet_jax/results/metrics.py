@@ -20,7 +20,7 @@ Scored = tuple[Bool[np.ndarray, " _frames"], Real[np.ndarray, " _frames"]]
 
 MEANINGS = {
     "auc": "Area under the ROC curve, over all frames",
-    "auc_encoder_only": "AUC of the encoder without the graphs",
+    "auc_encoder_only": "AUC of the encoder alone",
     "auc_anomalous_videos": "AUC over the videos that have an anomaly",
     "auc_macro": "Mean of each video's own AUC",
     "auc_video_oracle": "AUC from knowing only which videos have an anomaly",

@@ -70,6 +70,7 @@ def test_light_is_no_change_and_a_small_thing_is():
         "dimmer": (0.4 * ground, colour),
         "edge": (np.where(x + 0.6 * y < 40, 0.45, 1) * ground, colour),
         "pole": (np.where(abs(x - 0.8 * y - 10) < 1.3, 0.45, 1) * ground, colour),
+        "nudged": (np.pad(ground, [(0, 0), (2, 0)], "edge")[:, :-2], colour),
         "infrared": (ground, 0 * colour + NEUTRAL + 9),
         "dark thing": (np.where(thing, 50, ground), colour),
         "large, plain thing": (np.where((y > 19) & (x > 12), 50, ground), colour),
@@ -84,9 +85,9 @@ def test_light_is_no_change_and_a_small_thing_is():
     found = np.asarray(
         change(changes.Thumbnail(*map(np.stack, zip(*stills.values(), strict=True))))
     )
-    assert found[:4].max() < Patches().min_change
-    assert found[4:, 6:8, 8].max(axis=1).min() > 1.5 * Patches().min_change
-    assert found[4:, :3].max() < 0.01
+    assert found[:5].max() < Patches().min_change
+    assert found[5:, 6:8, 8].max(axis=1).min() > 1.5 * Patches().min_change
+    assert found[5:, :3].max() < 0.01
 
 
 def empty_garden(frames):

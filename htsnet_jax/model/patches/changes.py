@@ -19,6 +19,7 @@ from jaxtyping import Array, Bool, Float, Int, Real
 
 from htsnet_jax.model import graphs
 from htsnet_jax.model.operations import average_pool, materialise, total
+from htsnet_jax.model.patches.alignment import find_shift, undo_shift
 from htsnet_jax.model.patches.colour import log_ratios
 
 SIDE = 4
@@ -56,7 +57,7 @@ class Thumbnail(NamedTuple):
 
 def index_of(normal: Thumbnail) -> Float[Array, "rows columns d m"]:
     """A matrix for each cell, whose product with a new cell gives their squared distances."""
-    grey, colour = _describe(normal)
+    grey, colour = _describe(_logs(normal))
     squares = ((x**2).sum(axis=-1, keepdims=True) for x in (grey, colour))
     return jnp.concatenate([-2 * grey, -2 * colour, *squares], axis=-1).swapaxes(2, 3)
 
@@ -69,24 +70,39 @@ def change(
     past: tuple[Thumbnail, Bool[Array, " n"]] | None,
 ) -> Float[Array, "n rows columns"]:
     """`index` is of the `normal` stills. `past` has one more for each, and whether that counts."""
-    logs, (grey, colour) = _logs(stills), _describe(stills)
+    logs = _logs(stills)
     has_colour = logs[1].std(axis=(2, 3)).max(axis=1) > _COLOUR_WEIGHT * _MIN_COLOUR
-    ones = jnp.ones_like(grey[..., :1])
-    coloured = ones * has_colour[:, None]
-    own = jnp.concatenate([grey, coloured * colour], axis=-1)
-    squares = jnp.concatenate([own, ones, coloured], axis=-1) @ index
-    squares += (own**2).sum(axis=-1, keepdims=True) + graphs.FAR * hidden
-    squares = materialise(squares)
+
+    def described(logs: Logs) -> Float[Array, "rows columns n _d"]:
+        grey, colour = _describe(logs)
+        return jnp.concatenate([grey, has_colour[:, None] * colour], axis=-1)
+
+    def to_memory(own: Array) -> Float[Array, "rows columns n m"]:
+        ones = jnp.ones_like(own[..., :1])
+        products = jnp.concatenate([own, ones, ones * has_colour[:, None]], axis=-1) @ index
+        return products + (own**2).sum(axis=-1, keepdims=True) + graphs.FAR * hidden
+
+    own = described(logs)
+    squares = to_memory(own)
+    similar = jnp.sqrt(jnp.maximum(squares[::2, ::2], 0)).mean(axis=(0, 1)).argmin(axis=-1)
+    normal_logs = _logs(Thumbnail(normal.grey[similar], normal.colour[similar]))
+    shift = find_shift(_texture(logs[0]), _texture(normal_logs[0]))
+    aligned = (
+        undo_shift(logs[0], normal_logs[0], shift),
+        undo_shift(logs[1], normal_logs[1], shift / 2),
+    )
     lowest = squares.min(axis=-1)
+    lowest = jax.lax.cond(
+        shift.any(),
+        lambda: jnp.minimum(lowest, to_memory(described(aligned)).min(axis=-1)),
+        lambda: lowest,
+    )
     if past is not None:
-        past_grey, past_colour = _describe(past[0])
-        to_past = ((own - jnp.concatenate([past_grey, coloured * past_colour], -1)) ** 2).sum(-1)
+        to_past = ((own - described(_logs(past[0]))) ** 2).sum(axis=-1)
         lowest = jnp.where(past[1], jnp.minimum(lowest, to_past), lowest)
 
-    similar = jnp.sqrt(jnp.maximum(squares[::2, ::2], 0)).mean(axis=(0, 1)).argmin(axis=-1)
-    pairs = logs, _logs(Thumbnail(normal.grey[similar], normal.colour[similar])), has_colour
     # A CPU's cache holds the steps of only one still.
-    unexplained = jax.lax.map(lambda one: _unexplained(*one), pairs)
+    unexplained = jax.lax.map(lambda one: _unexplained(*one), (aligned, normal_logs, has_colour))
     energy = jnp.minimum(lowest.transpose(2, 0, 1), _UNEXPLAINED_WEIGHT**2 * unexplained)
     return jnp.sqrt(jnp.maximum(energy, 1e-8))
 
@@ -98,9 +114,9 @@ def coarse(stills: Thumbnail) -> Float[Array, "n d"]:
     return jnp.concatenate(planes, axis=1).reshape(len(grey), -1)
 
 
-def _describe(stills: Thumbnail) -> tuple[Float[Array, "rows columns n _d"], ...]:
+def _describe(logs: Logs) -> tuple[Float[Array, "rows columns n _d"], ...]:
     """Each cell's grey and colour, as vectors whose distance is a root mean square difference."""
-    grey, colour = (x - _box_mean(x) for x in _logs(stills))
+    grey, colour = (x - _box_mean(x) for x in logs)
     return _windows(grey, SIDE, margin=1), _windows(colour, SIDE // 2, margin=0)
 
 
@@ -135,6 +151,10 @@ def _unexplained(new: Logs, normal: Logs, has_colour: Array) -> Float[Array, "ro
     return (in_grey + has_colour * in_colour)[0]
 
 
+def _texture(grey: Float[Array, "n 1 h w"]) -> Float[Array, "n h w"]:
+    return jnp.clip(grey - _box_mean(grey), -_TEXTURE, _TEXTURE)[:, 0]
+
+
 def _lost_texture(
     new: Float[Array, "n 1 h w"], normal: Float[Array, "n 1 h w"]
 ) -> Float[Array, "n rows columns"]:
@@ -142,7 +162,7 @@ def _lost_texture(
 
     It still shows under a shadow, but not under a large, plain object.
     """
-    new, normal = (jnp.clip(x - _box_mean(x), -_TEXTURE, _TEXTURE)[:, 0] for x in (new, normal))
+    new, normal = _texture(new), _texture(normal)
     lost = materialise(average_pool(materialise(normal * (normal - 2 * new)), SIDE))
     return nn.relu(nn.avg_pool(lost[..., None], (_TEXTURE_CELLS,) * 2, padding="SAME")[..., 0])
 
@@ -165,7 +185,7 @@ def _compact_energy(
         lowest = _along(widened, line, reach, jnp.minimum)
         return jnp.maximum(highest, _along(lowest, line, reach, jnp.maximum)), None
 
-    opened, _ = jax.lax.scan(open_along, jnp.full_like(both, -jnp.inf), lines)
+    opened, _ = jax.lax.scan(open_along, jnp.full_like(both, -jnp.inf), jnp.asarray(lines))
     above, below = jnp.split(jnp.minimum(opened, most), 2, axis=1)
     excess = nn.relu(jnp.maximum(x - above, -x - below))
     energy, window = total(plane**2 for plane in excess.swapaxes(0, 1)), side + 2
