@@ -4,7 +4,7 @@ It is every model's first cue. For frames it is the CNN in motion/, and for feat
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -18,10 +18,6 @@ from htsnet_jax.video.input_spec import InputSpec
 
 MOTION = "motion"
 """The name of the encoder's cue."""
-
-_FLOOR = 0.3
-"""The lowest centre. At 0, the encoder would find an anomaly as likely as not."""
-_MARGIN = 0.5
 
 CROPS = 10
 """The crops of an image: four corners and the centre, each also mirrored."""
@@ -65,6 +61,9 @@ class SegmentEncoder(nn.Module):
     """
 
     settings: config.Encoder
+    floor: ClassVar[float] = 0.0
+    margin: ClassVar[float] = 0.0
+    """These two set its centre, by `centre_for`. At 0, an anomaly is as likely as not."""
 
     @property
     def crop_count(self) -> int:
@@ -133,7 +132,8 @@ class EncoderCue(Cue):
         return logit - centre_of(variables)
 
     def calibrated(self, variables: Variables, normal: float, trust: float) -> Variables:
-        return with_centre(variables, float(centre_for(normal, trust, _FLOOR, _MARGIN)))
+        general = self.encoder.floor, self.encoder.margin
+        return with_centre(variables, float(centre_for(normal, trust, *general)))
 
 
 def crop_layout(

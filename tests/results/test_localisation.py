@@ -79,7 +79,8 @@ def test_eval_finds_masks_in_each_form_and_tells_right_from_wrong(trained, scene
     video = data / "test/runner1"
     found = htsnet_jax.Model.open(trained).predict(video, 10)
     nearest = abs(found.times[:, None] - found.segment_times).argmin(axis=1)
-    hot = (found.heat_maps[nearest] > 0.5) & (found.scores > 0.9)[:, None, None]
+    # These are the pixels whose own score is high, so one threshold finds exactly the masks.
+    hot = found.heat_maps[nearest] * found.scores[:, None, None] > 0.5
     masks = np.kron(hot, np.ones((4, 4), bool))
 
     def measured(name):

@@ -1,5 +1,7 @@
 """The CNN. It gives each cell of a segment a logit, from the optical flow around that cell."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -38,6 +40,9 @@ class MotionEncoder(SegmentEncoder):
     see each cell's coordinates and a coarse learned position embedding.
     """
 
+    floor: ClassVar[float] = 0.3
+    margin: ClassVar[float] = 0.5
+    """Real footage has normal motion that its synthetic anomalies resemble."""
     flow: config.Flow
     sees_pixels: bool = False
     """Add the middle frame's pixels as an input. Its weights stay zero until labels train them."""
