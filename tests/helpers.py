@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from fractions import Fraction
 from html.parser import HTMLParser
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import jax
 import numpy as np
@@ -200,7 +201,10 @@ def record(folder, parts, frames=DAY, length=80):
         start = datetime(2024, 3, 5, 23, 59, 44) + timedelta(seconds=part * length / 10)
         path = folder / start.strftime("%Y-%m-%d/%H/yard/%M.%S.mp4")
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_video(path, frames[part * length : (part + 1) * length], crf="10")
+        # A watcher in a test waits only briefly, so the file must appear whole.
+        with TemporaryDirectory(dir=folder.parent) as scratch:
+            own = frames[part * length : (part + 1) * length]
+            write_video(Path(scratch, path.name), own, crf="10").replace(path)
     return folder
 
 
