@@ -49,7 +49,7 @@ Positive = Annotated[T, Limit("above 0", lambda x: 0 < x < math.inf)]
 NotNegative = Annotated[T, Limit("0 or more, and below 2**31", lambda x: 0 <= x < 2**31)]
 Finite = Annotated[T, Limit("a finite number", math.isfinite)]
 Sizes = Annotated[T, Limit("a list of numbers above 0", lambda sizes: min(sizes, default=0) > 0)]
-Share = Annotated[float, Limit("from 0 to 1", lambda x: 0 <= x <= 1)]
+Share = Annotated[T, Limit("from 0 to 1", lambda x: 0 <= x <= 1)]
 PositiveShare = Annotated[T, Limit("above 0 and at most 1", lambda x: 0 < x <= 1)]
 
 

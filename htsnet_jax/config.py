@@ -51,7 +51,6 @@ _BOX = Limit(
 )
 _BOXES = Limit(f"a list of {_BOX.wanted}", lambda boxes: all(map(_BOX.holds, boxes)))
 _SCALES = Limit("a list of 1, 2 or 4", lambda scales: scales and set(scales) <= {1, 2, 4})
-_SHARE = Limit("from 0 to 1", lambda share: 0 <= share <= 1)
 _BAG = Limit("at least [2, 1]", lambda bag: bag[0] >= 2 and bag[1] >= 1)
 
 
@@ -163,7 +162,7 @@ class Appearance(_Section):
     """Channels of the network that compares two stills."""
     persist_s: Positive[float] = 2.8
     """The network's logit is its lowest over this many seconds, so a change must last that long."""
-    margin: NotNegative[float] = 30.0
+    margin: NotNegative[float] = 45.0
     """With no footage at all, the network's logits up to this would count as normal."""
     normal_slope: Positive[float] = 0.4
     """A factor on how far a logit is below normal, so that faint changes still rank by size."""
@@ -232,7 +231,7 @@ class Novelty(_Section):
     """The nearest prototypes, and the nearest segments, whose distances are averaged."""
     width: Positive[int] = 128
     """Features are shortened to this length before they are compared."""
-    local: Share = 0.6
+    local: Share[float] = 0.6
     """This share of the mean distance within reach is subtracted, so that changes count most."""
     weight: Positive[float] = 6.0
     """A factor on this cue's logit. It is added to the encoder's, which is overconfident."""
@@ -320,21 +319,22 @@ class Training(_Section):
     """AdamW's weight decay, applied to matrices only."""
     synthesis: bool = True
     """Train on synthetic anomalies. This needs frames, and no backbone."""
-    crowded: Share = 0.5
+    crowded: Share[float] = 0.5
     """The share of crops that get the moving objects of another moment pasted in front."""
-    backwards: Share = 0.5
+    backwards: Share[float] = 0.5
     """The share of crops that are played backwards. They count as normal at two-way places."""
-    occluded: Share = 0.1
+    occluded: Share[float] = 0.1
     """The share of crops that get a motionless box in front, which the motion cue must ignore."""
-    disturbed: Share = 0.05
+    disturbed: Share[float] = 0.05
     """The share of crops that get each of: strong noise, rain, and what is left of a shake."""
-    snow: Annotated[float | None, _SHARE] = None
-    """The share of crops in which it snows. Null means 0.1 with 3,000 steps or more, and else 0."""
-    threads: Annotated[float | None, _SHARE] = None
-    """The share with a thread that sways at the lens. Null means half as many."""
-    relit: Share = 0.15
+    snow: Share[float | None] = None
+    """The share of crops in which it snows, and the share with a thread that sways at the lens.
+    Null means 0.1 with 3,000 steps or more, and else 0."""
+    relit: Share[float] = 0.15
     """The share of crops that a pool of light or a shadow crosses."""
-    low_rate: Share = 0.12
+    shaded: Share[float] = 0.2
+    """The share of crops with hard shadows that stand still or creep."""
+    low_rate: Share[float] = 0.12
     """The share of crops that are made to look like footage of half the frame rate."""
     one_way: Positive[int | None] = 10
     """A place is one-way after this many 10 s periods of one direction alone. Null means never."""
@@ -359,19 +359,19 @@ class Weak(_Section):
     """Videos in a step, and segments from each. Null means [2, 6], or [32, 32] for features."""
     top_share: PositiveShare[float] = 0.17
     """The share of a video's segments, highest-scoring first, that get the video's label."""
-    trust: Share = 0.5
+    trust: Share[float] = 0.5
     """From the second round on, the weight of the cleaned labels against the video labels."""
     novel_below: NotNegative[float] = 0.8
     """Fine-tune at the full rate if the one-class encoder scores the anomalies below this."""
     novel_videos: Positive[int] = 3
     """In that case a step also takes this many times as many videos."""
-    keep: Share = 0.5
+    keep: Share[float] = 0.5
     """The weight of the one-class encoder when it is averaged with the fine-tuned one."""
     confident: PositiveShare[float] = 0.3
     """The share of an anomalous video's segments in the confident set H of eq. 8."""
     indirect: NotNegative[float] = 1.0
     """The weight of the indirect loss L_I in eq. 7."""
-    momentum: Share = 0.5
+    momentum: Share[float] = 0.5
     """The weight of the past in the running mean of eq. 9."""
     pattern_penalty: Positive[float] = 0.3
     """The L2 penalty of the pattern classifier, which names the class of an anomaly."""
@@ -394,8 +394,9 @@ class Alarm(_Section):
     false_events_per_hour: Positive[float | None] = 1.0
     """The rate to aim for, given an hour of normal footage or more. Null always uses quantile."""
     quantile: PositiveShare[float] = 0.96
-    """With less footage, a cue's normal level is this quantile of its logits."""
-    trust_s: Positive[float] = 45.0
+    """With less footage, a cue's normal level is this quantile of its logits. It is lower, down to
+    0.75, where that would leave out less than 20 s."""
+    trust_s: Positive[float] = 25.0
     """With this much footage, a cue's centre is half-way from its general value to that level."""
     min_segments: Positive[int] = 2
     """An event lasts at least this many segments."""

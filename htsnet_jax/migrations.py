@@ -71,8 +71,8 @@ MIGRATIONS = {
     2: Migration(
         added={
             "training.relit": 0.0,
+            "training.shaded": 0.0,
             "training.snow": 0.0,
-            "training.threads": 0.0,
             "patches.backbone": None,
             "appearance.learned": True,
             "alarm.trust_s": 45.0,

@@ -61,7 +61,7 @@ def _input(run: RunFolder) -> Iterator[tuple[str, str]]:
     else:
         yield "Input", f"features of width {spec.feature_dim}; crops: {spec.crops}"
     if spec.has_heat_map:
-        yield "Cues", " and ".join(dict.fromkeys(c.label or c.name for c in run.detector.cues))
+        yield "Cues", " and ".join(dict.fromkeys(c.event_name for c in run.detector.cues))
     if spec.colour:
         yield "Patches", str(run.config.patches.backbone)
     yield "Backbone", run.config.encoder.backbone or ""

@@ -96,7 +96,7 @@ class TrainingJob:
             return Plan(setup)
         connected = replace(setup, config=with_connected_cues(setup.config))
         left_out = set(setup.detector.cues) - set(connected.detector.cues)
-        for name in {cue.label or cue.name for cue in left_out}:
+        for name in {cue.event_name for cue in left_out}:
             log.warning(
                 f"The {name} cue is left out: with graph.anchored false, the head ignores it."
             )

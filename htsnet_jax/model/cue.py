@@ -90,6 +90,10 @@ class Cue(ABC):
         return f"{self.name}_heat"
 
     @property
+    def event_name(self) -> str:
+        return self.label or self.name
+
+    @property
     def steps(self) -> int | None:
         """The steps in its own phase of training, or None if it has no phase."""
         return None

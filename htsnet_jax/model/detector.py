@@ -68,10 +68,6 @@ class Detector:
     def cue(self, name: str) -> Any:
         return next(cue for cue in self.cues if cue.name == name)
 
-    def label(self, name: str) -> str:
-        """The name that a cue's events get."""
-        return self.cue(name).label or name
-
     def with_cues(self, names: Container[str]) -> "Detector":
         """The same model with only these of its cues."""
         return replace(self, cues=tuple(cue for cue in self.cues if cue.name in names))
@@ -79,7 +75,7 @@ class Detector:
     @property
     def join_s(self) -> dict[str, float]:
         """For each cue whose events join others at the same place, the longest time between."""
-        return {self.label(cue.name): cue.join_s for cue in self.cues if cue.join_s is not None}
+        return {cue.event_name: cue.join_s for cue in self.cues if cue.join_s is not None}
 
     def init(self, key: Array) -> Variables:
         encoder_key, head_key = jax.random.split(key)

@@ -40,7 +40,7 @@ from htsnet_jax.migrations import RUN_CONFIG, RUN_RECORD
 from htsnet_jax.model import resnet
 from htsnet_jax.model.cue import Variables
 from htsnet_jax.model.detector import Detector
-from htsnet_jax.model.motion.encoder import EXCEPTIONS
+from htsnet_jax.model.motion.encoder import EXCEPTIONS, TAUGHT
 from htsnet_jax.model.own_encoder import fingerprint, same_encoder
 from htsnet_jax.model.patches.cue import INDEX, PRETRAINED
 from htsnet_jax.runs.checkpoints import Checkpoints
@@ -63,7 +63,7 @@ _HELD_OUT, _HASHES = "held_out.npz", "hashes.json"
 _THRESHOLD = "threshold.json"
 """Written last, so it marks a finished run."""
 _EVALUATION, _VALIDATION, _ABOUT = "eval", "val.json", "about.json"
-_ADDED_IN_TRAINING = {EXCEPTIONS, "pattern", PRETRAINED, INDEX}
+_ADDED_IN_TRAINING = {EXCEPTIONS, TAUGHT, "pattern", PRETRAINED, INDEX}
 """Variables whose shapes do not follow from the settings."""
 
 

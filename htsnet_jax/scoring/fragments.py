@@ -69,7 +69,7 @@ def _described(event: Event, model: TrainedModel, video: FrameScores, inside: np
     if video.boxes is None:
         return event
     left, top, right, bottom = video.boxes[strongest].tolist()
-    return replace(event, cue=model.detector.label(cue), box=(left, top, right, bottom))
+    return replace(event, cue=model.detector.cue(cue).event_name, box=(left, top, right, bottom))
 
 
 def assemble(videos: Sequence[Fragments], model: TrainedModel) -> list[Event]:

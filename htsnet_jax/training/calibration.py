@@ -23,6 +23,8 @@ from htsnet_jax.training.data.training_set import Part, TrainingSet
 MIN_HOURS = 1.0
 _QUANTILE_SEGMENTS = 800
 """A quantile is found on a sample of about this many segments."""
+_ODD_MOMENTS_S, _LOWEST_QUANTILE = 20.0, 0.75
+"""The quantile leaves out this much footage, so that one odd moment does not set the level."""
 _NEAR_SHARE, _NEAR_LIMITS_S = 1 / 24, (8, 3600)
 """Moments count as close in time within this share of the footage's length, within these limits."""
 _EPISODE_SEGMENTS = 50
@@ -57,13 +59,16 @@ def calibrate_cue(model: TrainedModel, data: TrainingSet, name: str) -> Variable
         scored = (_scores(model, data, piece) for piece in pieces[::every])
         logits = [model.detector.logits(part.cue_logits)[name] for part in scored]
         if rate is None:
-            return float(np.quantile(np.concatenate(logits), alarm.quantile))
+            quantile = max(_LOWEST_QUANTILE, 1 - _ODD_MOMENTS_S / (3600 * data.hours(held_out)))
+            return float(np.quantile(np.concatenate(logits), min(quantile, alarm.quantile)))
         # The episode that just reaches the level raises an event too.
         allowed = int(rate / cues * data.hours(held_out) / every) - 1
         return _level_for(logits, max(0, allowed))
 
-    # The held-out footage is unseen, but short. The rest also has the rarer moments.
-    normal, seconds = max(level(True), level(False)), 3600 * data.hours(held_out=False)
+    normal, seconds = level(held_out=False), 3600 * data.hours(held_out=False)
+    # The held-out footage lacks the rarer moments, but the networks have not learnt it by heart.
+    if 3600 * data.hours(held_out=True) > _ODD_MOMENTS_S:
+        normal = max(normal, level(held_out=True))
     return cue.calibrated(model.variables, normal, seconds / (seconds + alarm.trust_s))
 
 

@@ -15,17 +15,15 @@ from scipy import ndimage
 from htsnet_jax.datasets.download import Backbone
 from htsnet_jax.messages import UserError, progress_bar
 from htsnet_jax.model.appearance.stills import STILL_FRAMES, median
-from htsnet_jax.model.operations import scoring_batch_size
 from htsnet_jax.model.patches import changes, dinov2
 from htsnet_jax.model.patches.changes import Thumbnail
 from htsnet_jax.model.patches.colour import to_rgb
 from htsnet_jax.model.patches.cue import INDEX, PRETRAINED, PatchCue
 from htsnet_jax.scoring.stages import call_compiled
-from htsnet_jax.training.appearance.phase import Moment, moments_of
+from htsnet_jax.training.data.moments import Moment, apply_to_all, moments_of
 from htsnet_jax.training.data.selection import farthest_points, spread_sample
 from htsnet_jax.training.data.training_set import TrainingSet
 from htsnet_jax.training.phase import CueTraining, Setup
-from htsnet_jax.video.segments import in_batches
 
 _RELIT_SHARE = 3 / 8
 """Of the memory's patches."""
@@ -48,7 +46,8 @@ def patch_training(cue: PatchCue, setup: Setup) -> CueTraining:
         pretrained = pretrained_for(cue, setup.backbone, rng)
         return _indexed(_memory_of(setup.data, cue, pretrained, rng, 1)) | {PRETRAINED: pretrained}
 
-    return CueTraining(late_memory=memory)
+    more = partial(extended_memory, data=setup.data, cue=cue, seed=setup.config.seed)
+    return CueTraining(late_memory=memory, more_memory=more)
 
 
 def weights_of(backbone: Backbone, taps: tuple[int, ...], grid: tuple[int, int]) -> dict[str, Any]:
@@ -92,12 +91,8 @@ def _memory_of(
     """It takes the most varied moments, so it keeps rare states, also held-out ones."""
     moments, settings = moments_of(data, cue.stills), cue.settings
     times = np.array([moment.time_s for moment in moments], np.float32)
-    size = scoring_batch_size()
-    pictures = in_batches((moment.pictures() for moment in moments), size)
-    colours = in_batches((moment.colours() for moment in moments), size)
-    batches = [jax.device_get(_stills(cue, *both)) for both in zip(pictures, colours, strict=True)]
-    stills, still_points, frame_points = jax.tree.map(
-        lambda *parts: np.concatenate(parts)[: len(moments)], *batches
+    stills, still_points, frame_points = apply_to_all(
+        partial(_stills, cue), moments, Moment.pictures, Moment.colours
     )
 
     def varied(points: np.ndarray, count: int) -> Int[np.ndarray, " n"]:
@@ -106,12 +101,13 @@ def _memory_of(
     kept, seen = varied(still_points, cue.appearance.memory), varied(frame_points, settings.frames)
     relit = np.resize(seen, round(share * settings.relit))
     pretrained, tokens, token_times = jax.device_put(pretrained), [], []
+    groups = (seen, 1 - _RELIT_SHARE, False), (relit, _RELIT_SHARE, True)
     with progress_bar("Remembering", len(seen) + len(relit)) as update:
-        for chosen, part in ((seen, 1 - _RELIT_SHARE), (relit, _RELIT_SHARE)):
+        for chosen, part, changes_light in groups:
             found = []
             for number in chosen:
                 rgb = _rgb_of(moments[number])
-                rgb = relight(rgb, rng) if chosen is relit else rgb
+                rgb = relight(rgb, rng) if changes_light else rgb
                 found.append(call_compiled(cue.tokens, pretrained, rgb))
                 update(advance=1)
             if found:

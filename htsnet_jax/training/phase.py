@@ -36,7 +36,7 @@ _DEFAULTS = {
     "weak.learning_rate": (1e-3, 3e-4),
     "weak.bag": ((2, 6), (32, 32)),
 }
-DEPENDS_ON_DATA = (*_DEFAULTS, "appearance.learned", "training.snow", "training.threads")
+DEPENDS_ON_DATA = (*_DEFAULTS, "appearance.learned", "training.snow")
 """The settings for which null means a value that suits the data. A run stores that value."""
 
 
@@ -133,6 +133,8 @@ class CueTraining(NamedTuple):
     learning_rate: float | None = None
     late_memory: Callable[[], dict[str, Any]] = dict
     """Gives more entries after the cue's own steps, so that earlier checkpoints stay small."""
+    more_memory: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    """For `train --from`: gives a finished run's memory, with the setup's footage added to it."""
 
 
 @dataclass(frozen=True)
@@ -163,8 +165,8 @@ def resolve_defaults(config: Config, data: TrainingSet) -> Config:
     if frames:
         steps = _MIN_STEPS + _STEPS_PER_10_S * round(data.normal_seconds / 10)
         defaults["steps"] = min(_MAX_STEPS, steps)
-    snow = _SNOW if (config.steps or defaults["steps"]) >= _STEPS_FOR_SNOW else 0.0
-    defaults |= {"training.snow": snow, "training.threads": snow / 2}
+    enough_steps = (config.steps or defaults["steps"]) >= _STEPS_FOR_SNOW
+    defaults["training.snow"] = _SNOW if enough_steps else 0.0
     long = data.hours(held_out=False) >= MIN_HOURS
     defaults["appearance.learned"] = long or not data.spec.kind.uses_patches(config)
     return with_settings(config, {k: v for k, v in defaults.items() if given[k] is None})

@@ -44,6 +44,8 @@ def test_false_alarms_stop_and_other_anomalies_stay(trained, tmp_path):
     assert "motion" in cues(first, cart)
     old, new = (Model.open(r).predict(cart, 10).heat_maps.max() for r in (trained, first))
     assert new > 0.9 * old
+    old, new = (Model.open(r).predict(cart, 10).events for r in (trained, first))
+    assert sum(e.end_s - e.start_s for e in new) > 0.9 * sum(e.end_s - e.start_s for e in old)
 
     second = learnt_from(first, [with_object(31, (40, 50))], tmp_path / "b")
     assert "appearance" not in cues(second, later)

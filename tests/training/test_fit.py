@@ -89,7 +89,7 @@ def test_a_centre_moves_from_its_floor_to_the_footages_level_as_that_gets_longer
 
     # The three clips last 36 s.
     found = [centre(-5, 36), centre(4.3, 1e6), centre(4.3, 108), centre(4.3, 36), centre(4.3, 1e-6)]
-    np.testing.assert_allclose(found, [0.55, 0.8, 1.675, 2.55, 4.3], atol=1e-3)
+    np.testing.assert_allclose(found, [0.9, 1.2, 1.975, 2.75, 4.3], atol=1e-3)
 
 
 @pytest.mark.usefixtures("unoptimised")

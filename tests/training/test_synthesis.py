@@ -55,7 +55,9 @@ def drawn(scene):
 
     plan, patches = jax.device_get(draw(data.buffer.load()))
     make = jax.jit(
-        partial(synthesise, settings=Training(occluded=0, disturbed=0, relit=0, low_rate=0))
+        partial(
+            synthesise, settings=Training(occluded=0, disturbed=0, relit=0, shaded=0, low_rate=0)
+        )
     )
     return data, plan, jax.device_get(make(jax.random.key(1), plan, patches))
 

@@ -93,17 +93,23 @@ def test_a_run_from_a_calm_day_holds_on_a_rough_one(score, tmp_path, change):
 def test_each_disturbance_goes_to_its_share_of_the_crops():
     flat = np.full((400, 5, 16, 16), 100, np.float32)
     make, key = jax.jit(disturb, static_argnums=2), jax.random.key(0)
-    found = np.array(make(key, flat, Training(disturbed=0.25, relit=0, snow=0.5, threads=0.5)))
+    found = np.array(make(key, flat, Training(disturbed=0.25, relit=0, shaded=0, snow=0.5)))
     # Only noise makes most pixels differ from both of their neighbours in opposite ways.
     steps = np.diff(found, axis=3)
     assert 0.19 < ((steps[..., 1:] * steps[..., :-1] < -1).mean(axis=(1, 2, 3)) > 0.3).mean() < 0.31
     untouched = (found == 100).all(axis=(1, 2, 3)).mean()
     assert untouched == pytest.approx(0.75**3 * 0.5**2, abs=0.07)
-    found = np.array(make(key, flat, Training(disturbed=0, relit=0.25, low_rate=0)))
+    found = np.array(make(key, flat, Training(disturbed=0, relit=0.25, shaded=0, low_rate=0)))
     assert 0.19 < (found != 100).any(axis=(1, 2, 3)).mean() < 0.31
+    found = np.array(make(key, flat, Training(disturbed=0, relit=0, shaded=0.5, low_rate=0)))
+    # A small crop may lie wholly in the sun. Shadows only darken, and hardly move.
+    assert 0.25 < (found < 100).any(axis=(1, 2, 3)).mean() < 0.55 and found.max() == 100
+    assert abs(np.diff(found, axis=1)).mean() < 0.1 * abs(np.diff(found, axis=2)).mean()
 
     squares = flat * np.arange(5, dtype="f")[:, None, None] ** 2 / 100
-    found = np.array(make(key, squares, Training(disturbed=0, relit=0, low_rate=0.5)))[:, :, 0, 0]
+    found = np.array(make(key, squares, Training(disturbed=0, relit=0, shaded=0, low_rate=0.5)))[
+        :, :, 0, 0
+    ]
     rows, counts = np.unique(found, axis=0, return_counts=True)
     assert rows.tolist() == [[0, 1, 4, 9, 16], [0, 1, 5, 9, 16], [0, 2, 4, 10, 16]]
     assert 170 < counts[0] < 230

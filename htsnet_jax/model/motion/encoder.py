@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, Real
 
 from htsnet_jax import config
 from htsnet_jax.config import CELL
+from htsnet_jax.model import graphs
 from htsnet_jax.model.cue import Variables
 from htsnet_jax.model.encoder import (
     CROPS,
@@ -23,11 +24,17 @@ from htsnet_jax.model.motion.flow import features_shape, motion_features
 
 PIXEL_LAYER = "looks"
 """The stored name of the layer that sees the middle frame's pixels."""
+TAUGHT = "taught"
+"""The stored name of the cells that a user has shown to be normal, with `htsnet train --from`."""
 EXCEPTIONS = "exceptions"
-"""The stored name of the layer of exceptions, and of the cells that it has learnt from."""
+"""The stored name of the layer that did that job in format 2."""
+TAUGHT_LOGIT = -2.0
+"""A cell like a taught one has at most this logit."""
 
 _INITIAL_LOGIT = -3.0
 """Nearly all cells are normal, so training starts from a low logit."""
+_ALIKE, _UNLIKE = 0.14, 0.18
+"""Between these distances from a taught cell, relative to its length, a cell's logit returns."""
 _EXCEPTION_WIDTH = 32
 _NORMAL_LOGIT = -5.0
 """An exception lowers a cell's logit as far as this."""
@@ -40,8 +47,8 @@ class MotionEncoder(SegmentEncoder):
     see each cell's coordinates and a coarse learned position embedding.
     """
 
-    floor: ClassVar[float] = 0.3
-    margin: ClassVar[float] = 0.5
+    floor: ClassVar[float] = 0.6
+    margin: ClassVar[float] = 0.6
     """Real footage has normal motion that its synthetic anomalies resemble."""
     flow: config.Flow
     sees_pixels: bool = False
@@ -69,11 +76,13 @@ class MotionEncoder(SegmentEncoder):
         heat = nn.Dense(1, bias_init=low, name="Dense_3")(features)[..., 0]
         coordinates = jnp.broadcast_to(embedding[..., -2:], (*heat.shape, 2))
         described = jnp.concatenate([trunk, features, coordinates], -1, jnp.float32)
-        if not self.is_initializing():
-            self.sow("cells", "before_exceptions", (heat, described))
         if self.has_variable("params", EXCEPTIONS):
             exceptional = nn.sigmoid(Exceptions(name=EXCEPTIONS)(described))
             heat -= exceptional * nn.relu(heat - _NORMAL_LOGIT)
+        if not self.is_initializing():
+            self.sow("cells", "untaught", (heat, described))
+        if self.has_variable("params", TAUGHT):
+            heat = without_taught(heat, described, self.get_variable("params", TAUGHT))
 
         cells = heat.reshape(count, -1)
         top, where = jax.lax.top_k(cells, min(self.settings.top_cells, cells.shape[1]))
@@ -124,9 +133,9 @@ class MotionEncoder(SegmentEncoder):
     def cells(
         self, variables: Variables, segments: Real[Array, "n ..."], positions: Positions | None
     ) -> tuple[Float[Array, "n rows columns"], Float[Array, "n rows columns d"]]:
-        """The heat map before any exception, and what describes each cell."""
+        """The heat map as if no cell had been taught, and what describes each cell."""
         _, sown = self.encode(variables, segments, positions, mutable="cells")
-        return sown["cells"]["before_exceptions"][0]
+        return sown["cells"]["untaught"][0]
 
     @property
     def crop_count(self) -> int:
@@ -152,12 +161,31 @@ class MotionEncoder(SegmentEncoder):
         )
 
 
-class Exceptions(nn.Module):
-    """Recognises motion that looks anomalous, but that a user has shown to be normal.
+def without_taught(
+    heat: Float[Array, "n rows columns"],
+    cells: Float[Array, "n rows columns d"],
+    taught: Float[Array, "m d"],
+) -> Float[Array, "n rows columns"]:
+    """Lowers the logit of each cell that is close to a taught one, and leaves all others alone."""
 
-    `htsnet train --from` adds this layer and leaves the rest of the encoder as it is. The layer can
-    only lower a logit, so nothing that was normal becomes an anomaly and the threshold still holds.
-    """
+    def likeness(own: Float[Array, "cells d"]) -> Float[Array, " cells"]:
+        nearest = taught[graphs.squared_distances(own, taught).argmin(axis=1)]
+        distance = graphs.edge_lengths(own, nearest) / jnp.linalg.norm(own, axis=1)
+        return jnp.clip((_UNLIKE - distance) / (_UNLIKE - _ALIKE), 0, 1)
+
+    def lowered(heat: Array, cells: Array) -> Array:
+        alike = likeness(cells.reshape(heat.size, -1)).reshape(heat.shape)
+        return heat - alike * nn.relu(heat - TAUGHT_LOGIT)
+
+    def if_hot(segment: tuple[Array, Array]) -> Array:
+        hot = segment[0].max() > TAUGHT_LOGIT
+        return jax.lax.cond(hot, lowered, lambda heat, _: heat, *segment)
+
+    return jax.lax.map(if_hot, (heat, cells))
+
+
+class Exceptions(nn.Module):
+    """The layer that `train --from` added in format 2. Those runs need it to keep their scores."""
 
     @nn.compact
     def __call__(self, cells: Float[Array, "... d"]) -> Float[Array, "..."]:

@@ -40,7 +40,7 @@ _FLOOR, _HEADROOM = 0.22, 1.15
 """The centre is at least the first, and aims for the second times the level of normal footage."""
 _ORDINARY = 0.19
 """Evidence is measured in units of the distance from this score up to the centre."""
-_STEEPNESS, _GAIN = 4.0, 1.5
+_STEEPNESS, _GAIN = 2.0, 3.0
 
 
 @dataclass(frozen=True)

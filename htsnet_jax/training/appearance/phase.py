@@ -3,31 +3,27 @@
 A training still's neighbours come from other times, so the network sees what usually varies.
 """
 
-import math
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, UInt8
 
 from htsnet_jax.model.appearance.cue import AppearanceCue
 from htsnet_jax.model.appearance.stills import StillMaker, describe, median, standardise
 from htsnet_jax.model.cue import Variables
-from htsnet_jax.model.operations import scoring_batch_size
 from htsnet_jax.training.appearance.objects import LabelledStill, add_objects
 from htsnet_jax.training.calibration import near_in_time_s
-from htsnet_jax.training.data.cache import CachedVideo
 from htsnet_jax.training.data.feed import Batches
+from htsnet_jax.training.data.moments import Moment, apply_to_all, moments_of
 from htsnet_jax.training.data.selection import farthest_points
 from htsnet_jax.training.data.training_set import TrainingSet
 from htsnet_jax.training.phase import CueTraining, Setup
 from htsnet_jax.training.state import Losses, State
 from htsnet_jax.training.synthetic.phase import cell_loss
-from htsnet_jax.video.segments import in_batches
 
-_MAX_CANDIDATES = 4096
 _ADDED_AT_ONCE, _MAX_ADDED = 128, 768
 _TRAINING_STILLS = 1024
 """Half of them are the most varied, and half are drawn at random."""
@@ -70,7 +66,13 @@ def appearance_training(cue: AppearanceCue, setup: Setup) -> CueTraining:
             make, (normal().stills, normal().times, memory_times, near_in_time_s(setup.data))
         )
 
-    return CueTraining(lambda: normal().memory, train_step, batches, cue.settings.learning_rate)
+    return CueTraining(
+        lambda: normal().memory,
+        train_step,
+        batches,
+        cue.settings.learning_rate,
+        more_memory=partial(extended_memory, data=setup.data, cue=cue),
+    )
 
 
 class NormalStills(NamedTuple):
@@ -103,41 +105,10 @@ def extended_memory(memory: Any, data: TrainingSet, cue: AppearanceCue) -> dict[
     return memory | {k: np.concatenate([memory[k], new])[kept] for k, new in columns.items()}
 
 
-class Moment(NamedTuple):
-    """Where the frames of one still are in the training footage."""
-
-    video: CachedVideo
-    samples: Int[np.ndarray, " frames"]
-    time_s: float
-    held_out: bool
-
-    def pictures(self) -> UInt8[np.ndarray, "frames height width"]:
-        return np.concatenate([self.video.read(i, i + 1) for i in self.samples])
-
-    def colours(self) -> UInt8[np.ndarray, "frames rows columns 2"]:
-        return np.stack([self.video.colour(i) for i in self.samples])
-
-
-def moments_of(data: TrainingSet, maker: StillMaker) -> list[Moment]:
-    """Moments from all over the normal footage."""
-    parts = [(part, held) for held in (False, True) for part in data.normal_parts(held)]
-    total = sum(len(part.video.segment_starts(part.start, part.stop)) for part, _ in parts)
-    every, moments = math.ceil(total / _MAX_CANDIDATES), []
-    for (video, start, stop, clock), held in parts:
-        middles = video.segment_starts(start, stop) + video.span // 2
-        at = np.arange(min(every // 2, len(middles) // 2), len(middles), every)
-        windows = middles[maker.window(at, 0, len(middles) - 1)]
-        for middle, samples in zip(middles[at], windows, strict=True):
-            moments.append(Moment(video, samples, clock[middle], held))
-    return moments
-
-
 def _candidates(data: TrainingSet, cue: AppearanceCue) -> tuple[np.ndarray, ...]:
     """Stills from all over the footage, their descriptors and times, and which are not held out."""
     moments = moments_of(data, cue.stills)
-    pixels = in_batches((moment.pictures() for moment in moments), scoring_batch_size())
-    batches = [_stills(cue.stills, batch) for batch in pixels]
-    stills, points = (np.concatenate(x)[: len(moments)] for x in zip(*batches, strict=True))
+    stills, points = apply_to_all(partial(_stills, cue.stills), moments, Moment.pictures)
     times = np.array([moment.time_s for moment in moments], np.float32)
     return stills, points, times, np.array([not moment.held_out for moment in moments])
 

@@ -33,16 +33,21 @@ _POOL_EDGE = (0.004, 0.3)
 _SMALLEST_SHADOW = 40
 """A smaller dark patch that moves is more likely a thing, or that thing's own shadow."""
 _MAX_LOG_LIGHT, _MAX_LOG_EXPOSURE = 1.4, 0.9
+_WAVES, _WAVELENGTH = 4, (10.0, 200.0)
+"""Shadows lie where a sum of waves is high. Long waves give an edge, and short ones dapples."""
+_SHADOW_EDGE, _SHADOW_CREEP, _SHADOW_DEPTH = (0.3, 1.5), (0.005, 0.3), (0.25, 0.75)
+"""In pixels, in pixels a frame, and as a share of the light."""
 
 
 def disturb(key: Array, pixels: Pixels, settings: Training) -> Pixels:
     """Each disturbance goes to its own random share of the crops."""
     shares = {
+        _shadows: settings.shaded,
         _light: settings.relit,
         _jitter: settings.disturbed,
         _rain: settings.disturbed,
         _snow: settings.snow,
-        _thread: settings.threads,
+        _thread: settings.snow,
         _lower_rate: settings.low_rate,
         _noise: settings.disturbed,
     }
@@ -82,6 +87,25 @@ def _light(key: Array, pixels: Pixels, chosen: Chosen) -> Pixels:
     )
     inside = jax.nn.sigmoid((radius - jnp.sqrt(rows + columns)) / edge)
     return jnp.where(chosen, jnp.clip(pixels * exposure * (1 + light * inside), 0, 255), pixels)
+
+
+def _shadows(key: Array, pixels: Pixels, chosen: Chosen) -> Pixels:
+    """Casts hard shadows that stand still, or creep as they do with the sun."""
+    crop_key, wave_key = jax.random.split(key)
+    crop, wave = Draws(crop_key, chosen.shape), Draws(wave_key, (len(pixels), 1, 1, _WAVES))
+    axis, time = _axes(pixels)
+    frequency = 2 * jnp.pi / crop.log_uniform(_WAVELENGTH)
+    angle, own = wave.uniform(0, 2 * jnp.pi), frequency * wave.uniform(0.5, 1.5)
+    creep = own * crop.log_uniform(_SHADOW_CREEP) * jnp.cos(angle) * time
+    rows = own * jnp.sin(angle) * axis[:, None] + wave.uniform(0, 2 * jnp.pi) + creep
+    columns = own * jnp.cos(angle) * axis[:, None]
+    # The sine of a sum is a sum of products, so only rows and columns need a sine.
+    rows = materialise(jnp.concatenate([jnp.sin(rows), jnp.cos(rows)], axis=-1))
+    columns = materialise(jnp.concatenate([jnp.cos(columns), jnp.sin(columns)], axis=-1))
+    height = jnp.einsum("ntyk,nxk->ntyx", rows, columns[:, 0]) - crop.uniform(-1, 1)
+    edge = materialise(2 * frequency * crop.log_uniform(_SHADOW_EDGE))
+    depth = materialise(chosen * crop.uniform(*_SHADOW_DEPTH))
+    return pixels * (1 - depth * jnp.clip(0.5 + height / edge, 0, 1))
 
 
 def _snow(key: Array, pixels: Pixels, chosen: Chosen) -> Pixels:
