@@ -14,6 +14,7 @@ from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.events import kept_segments
 from htsnet_jax.scoring.patterns import classify_video, fit_patterns
 from htsnet_jax.scoring.stream import SegmentScores, score_segments
+from htsnet_jax.video.readers import whole_video
 from htsnet_jax.video.sources import Source
 
 THRESHOLDS = (0.0, 0.1, 0.5, 0.9, 0.98)
@@ -27,7 +28,7 @@ def main(path: str) -> None:
     def scored(sources: list[Source]) -> tuple[list[SegmentScores], list[str]]:
         # Only the segments matter here, so any mapping of rows to frames will do.
         chosen = [replace(source, frames_per_row=1) for source in sources if source.anomalous]
-        videos = [score_segments(model, model.read(source)) for source in chosen]
+        videos = [score_segments(model, whole_video(model.reader(), source)) for source in chosen]
         return videos, [str(source.category) for source in chosen]
 
     (train, classes), (test, truth) = scored(dataset.train), scored(dataset.test)

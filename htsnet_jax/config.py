@@ -400,6 +400,8 @@ class Alarm(_Section):
     """With this much footage, a cue's centre is half-way from its general value to that level."""
     min_segments: Positive[int] = 2
     """An event lasts at least this many segments."""
+    while_frozen: bool = False
+    """Find events in a frozen picture too. The people in it look like things that stay."""
 
 
 @dataclass(frozen=True)

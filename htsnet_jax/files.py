@@ -76,11 +76,15 @@ def read_record(
 def write_text(path: Path, text: str) -> None:
     """Writes a file that appears whole or not at all."""
     with _partial_in(path.parent) as folder:
-        with (folder / path.name).open("w", encoding="utf-8", newline="") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
+        (folder / path.name).write_text(text, encoding="utf-8", newline="")
+        sync(folder / path.name)
         (folder / path.name).replace(path)
+
+
+def sync(path: Path) -> None:
+    """Waits until the file is on the disk, where a power cut cannot lose it."""
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -95,6 +99,8 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     existed = path.is_dir()
     with _partial_in(path if existed else path.parent) as partial:
         yield partial
+        for file in filter(Path.is_file, partial.iterdir()):
+            sync(file)
         if existed:
             for file in sorted(partial.iterdir()):
                 file.replace(path / file.name)

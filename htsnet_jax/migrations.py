@@ -75,7 +75,9 @@ MIGRATIONS = {
             "training.snow": 0.0,
             "patches.backbone": None,
             "appearance.learned": True,
-            "alarm.trust_s": 45.0,
+            "alarm.while_frozen": True,
+            # It brings an unfinished run's centres closest to those of that format's rule.
+            "alarm.trust_s": 15.0,
         },
         removed={"fps_for_files": True, "encoder.exceptions": 0, "appearance.added": 0},
         record=lambda record, settings: record | {"own_clocks": not settings["fps_for_files"]},

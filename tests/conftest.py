@@ -11,7 +11,7 @@ from hypothesis import settings
 import htsnet_jax
 from htsnet_jax.messages import log
 from htsnet_jax.runs.folder import RunFolder
-from htsnet_jax.scoring.videos import score_video
+from htsnet_jax.scoring.tracker import score_video
 from htsnet_jax.video.sources import Source
 from tests.helpers import ROOT, tiny, write_small_scene
 

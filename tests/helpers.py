@@ -117,12 +117,15 @@ def assert_within_rounding(found, expected):
 def write_video(
     path, clip, fps=10, codec="libx264", times=None, rotation=0, container=None, **options
 ):
-    """Encodes grey or RGB frames, at `times` in seconds if given."""
-    av = pytest.importorskip("av")
+    """Encodes grey or RGB frames, at `times` in seconds if given. `exact` keeps each grey level."""
+    av, exact = pytest.importorskip("av"), options.pop("exact", False)
     with av.open(str(path), "w", options=container or {}) as file:
         stream = file.add_stream(codec, rate=fps, options=options)
         stream.codec_context.height, stream.codec_context.width = clip[0].shape[:2]
         stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        if exact:
+            stream.codec_context.pix_fmt = "gray"
+            stream.codec_context.color_range = av.video.reformatter.ColorRange.JPEG
         stream.codec_context.time_base = Fraction(1, fps if times is None else 1000)
         if rotation:
             stream.set_display_rotation(rotation)

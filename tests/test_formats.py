@@ -74,6 +74,10 @@ def test_a_stored_run_keeps_its_scores(stored, version, name):
         write_backbone(run / "backbone.safetensors")
     expected = tables_in(run / "eval")
     assert np.ptp([float(row["score"]) for row in expected["scores.csv"]]) > 0.1
+    if (version, DATA[name]) == (2, "normal"):
+        # That release missed that the long video shows one picture from 20 s on.
+        row = "long", "101", "2400", "20.0", "479.8", "frozen", "", ""
+        expected["faults.csv"].insert(0, dict(zip(expected["faults.csv"][0], row, strict=True)))
     outcome = htsnet_jax.evaluate(run, data, report=False)
     assert_has_tables(run / "eval", expected)
     if version == 1:

@@ -11,7 +11,8 @@ from htsnet_jax.datasets.labels.truth import Truth
 from htsnet_jax.files import hash_json
 from htsnet_jax.messages import UserError
 from htsnet_jax.video.features import read_features
-from htsnet_jax.video.sources import Source, digest_of, natural_key
+from htsnet_jax.video.sources import Source, digest_of
+from htsnet_jax.video.tree import natural_key
 
 
 @dataclass(frozen=True)

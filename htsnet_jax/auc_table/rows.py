@@ -18,7 +18,7 @@ from htsnet_jax.auc_table.statistics import Bootstrap, ScoredVideos, ScoreOf, be
 from htsnet_jax.messages import UserError
 from htsnet_jax.results import metrics
 from htsnet_jax.results.metrics import defined_mean, pooled_auc
-from htsnet_jax.video.sources import natural_key
+from htsnet_jax.video.tree import natural_key
 
 MEASURED, SCORE_FILE, PUBLISHED = "measured", "score file", "published"
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 501)

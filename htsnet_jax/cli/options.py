@@ -10,6 +10,7 @@ from htsnet_jax.datasets.splits import PROTOCOLS
 from htsnet_jax.video.recorder import DATE_ORDERS
 
 _FPS = "the frame rate; it replaces a video file's own"
+_CAMERA = "take this camera's files from a recorder's tree"
 _RUN = "a trained run's folder"
 
 
@@ -105,6 +106,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add(
         "--from", dest="from_run", metavar="RUN", help="add the normal videos in --data to this run"
     )
+    add("--camera", metavar="NAME", help=_CAMERA)
     _add_labels(parser)
     add("--protocol", choices=PROTOCOLS, metavar="NAME", help=", ".join(PROTOCOLS))
     add("--fold", type=int, metavar="K", help="which of the protocol's folds, from 1")
@@ -139,6 +141,7 @@ def _watch(parser: argparse.ArgumentParser) -> None:
     add("--run", required=True, help=_RUN)
     add("--out", metavar="DIR", help="also add the results to this folder")
     add("--fps", type=float, metavar="R", help=_FPS)
+    add("--certificate", metavar="FILE", help="trust this PEM file, for a self-signed camera")
     _add_alarms(parser)
 
 
@@ -146,6 +149,10 @@ def _add_alarms(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--threshold", type=float, metavar="T", help="find events at this score, not at the run's")
     add("--date-order", choices=DATE_ORDERS, help="whether the day or the month is first in a date")
+    add("--timezone", metavar="NAME", help="the zone to show times in, such as Europe/Berlin")
+    add("--names-in", metavar="NAME", help="the zone of the files' names, if another, such as UTC")
+    add("--camera", metavar="NAME", help=_CAMERA)
+    add("--keep-days", type=float, metavar="N", help="remove older results and clips")
 
 
 def _calibrate(parser: argparse.ArgumentParser) -> None:

@@ -18,7 +18,7 @@ def summarise(outcome: "Outcome") -> None:
 
     events = "" if outcome.events is None else f", events: {len(outcome.events)}"
     reused = f" ({outcome.reused} scored earlier)" if outcome.reused else ""
-    print(f"Videos: {len(outcome.summaries)}{reused}, frames: {outcome.frames}{events}")
+    print(f"Videos: {outcome.overview.videos}{reused}, frames: {outcome.frames}{events}")
     for name, meaning in MEANINGS.items():
         if outcome.metrics and outcome.metrics[name] is not None:
             print(f"  {name:<22}{outcome.metrics[name]:.4f}  {meaning}")
@@ -26,8 +26,8 @@ def summarise(outcome: "Outcome") -> None:
         print(f"{faults}. faults.csv says where.")
     if outcome.demonstration:
         print("These scores are a demonstration: they come from the built-in generated scene.")
-    if foreign := [video.video for video in outcome.summaries if video.other_camera]:
-        print(f"These seem to be from another camera: {', '.join(foreign[-_NAMED:])}")
+    if foreign := [*outcome.overview.foreign]:
+        print(f"These seem to be from another or a turned camera: {', '.join(foreign[-_NAMED:])}")
     if outcome.failures:
         print(f"Not scored: {', '.join(outcome.failures)}")
     if outcome.unwritten:

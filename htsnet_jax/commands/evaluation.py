@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 from htsnet_jax.messages import UserError, log, progress_bar
@@ -18,8 +19,9 @@ from htsnet_jax.results.folder import (
 from htsnet_jax.results.outcome import Outcome, Summary
 from htsnet_jax.results.report.clips import FootagePart
 from htsnet_jax.runs.checkpoints import hash_weights
+from htsnet_jax.scoring.reading import Reading, read_ahead
 from htsnet_jax.scoring.stream import TrainedModel
-from htsnet_jax.scoring.videos import Progress, Reading, read_ahead, score_video
+from htsnet_jax.scoring.tracker import Progress, score_video
 from htsnet_jax.video.decode import recording_of
 from htsnet_jax.video.sources import Source
 
@@ -27,17 +29,20 @@ from htsnet_jax.video.sources import Source
 def score_each(
     model: TrainedModel,
     sources: Sequence[Source],
-    score: Callable[[int, Progress, Reading], object],
+    score: Callable[[int, Progress, Reading | None], object],
     alone: bool = True,
+    tracked: Sequence[bool] = (),
 ) -> dict[str, str]:
     """Calls `score` with each source's index, even after one fails. Gives each failure's cause.
 
     If these sources are `alone`, with no earlier results beside them, at least one must be scored.
+    Those that are `tracked` go on from the video before, so they are not read ahead.
     """
     failures = {}
+    separate = [None if own else source for source, own in zip_longest(sources, tracked)]
     with (
         progress_bar("Scoring", len(sources)) as update,
-        closing(read_ahead(model, sources)) as each,
+        closing(read_ahead(model, separate)) as each,
     ):
 
         def advance(done: int, share: float) -> None:
@@ -52,7 +57,7 @@ def score_each(
                 if len(sources) == 1 and alone:
                     raise
                 log.error(str(error))
-    if alone and len(failures) == len(sources):
+    if alone and sources and len(failures) == len(sources):
         raise UserError("None of the videos could be scored.")
     return failures
 
@@ -84,7 +89,7 @@ class Evaluation:
         """Scores each video by itself. The `masked` ones keep their heat maps."""
         videos, events, summaries = [], [], []
 
-        def score(index: int, progress: Progress, reading: Reading) -> None:
+        def score(index: int, progress: Progress, reading: Reading | None) -> None:
             source = self.sources[index]
             heat, recording = self.overlay or source.name in masked, recording_of(source)
             video, found = score_video(self.model, source, heat, progress, reading)
@@ -99,7 +104,7 @@ class Evaluation:
     def write(self, outcome: Outcome, provenance: Provenance) -> Outcome:
         sources = {source.name: source for source in self.sources}
         digests = {video.video: provenance.videos[video.video] for video in outcome.videos}
-        lengths = {video.video: video.end_s for video in outcome.summaries}
+        lengths = {video.video: video.end_s for video in outcome.videos}
         extras = [REPORT] if self.report else []
         if self.overlay:
             extras += map(overlay_name, digests)

@@ -1,7 +1,8 @@
 """Finds the videos that a command is given."""
 
 import os
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.stream import TrainedModel
 from htsnet_jax.system import cache_folder
 from htsnet_jax.video.arrays import array_source
-from htsnet_jax.video.sources import Source, find_inputs
+from htsnet_jax.video.sources import Found, Source, find_inputs, with_path_names
 
 DataArgument = PathArgument | Mapping | list | tuple | np.ndarray
 LabelsArgument = PathArgument | Mapping
@@ -54,6 +55,17 @@ def open_inputs(
     if not (paths := as_list(inputs)):
         raise UserError("There is no input. Name a video file or a folder.")
     return with_rates(run, find_inputs(map(Path, paths), fps), fps, frames_per_row)
+
+
+def name_inputs(
+    run: RunFolder, found: Sequence[Found], fps: float | None, frames_per_row: int | None
+) -> dict[Path, list[Source]]:
+    """The videos for a result folder, by the folder under which they were found."""
+    by_root = defaultdict(list)
+    sources = with_rates(run, with_path_names(found), fps, frames_per_row)
+    for source, (_, root) in zip(sources, found, strict=True):
+        by_root[root].append(source)
+    return by_root
 
 
 def with_rates(

@@ -14,9 +14,9 @@ from htsnet_jax.model.cue import Variables
 from htsnet_jax.model.patches.colour import values_with_colour
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring.events import Event
-from htsnet_jax.scoring.videos import score_video
+from htsnet_jax.scoring.tracker import score_video
 from htsnet_jax.video.faults import Fault
-from htsnet_jax.video.readers import open_reader
+from htsnet_jax.video.readers import reader_for, whole_video
 from htsnet_jax.video.segments import no_valid_segment
 
 
@@ -103,10 +103,10 @@ def read_segments(run: PathArgument, video: Any, fps: Positive[float | None] = N
     """Reads all of a video's segments into memory, as the commands cut them."""
     folder = RunFolder.settings_of(run)
     source = open_video(folder, video, fps, frames_per_row=1)
-    reader = open_reader(source, folder.spec, folder.config.footage, folder.backgrounds())
+    reader = whole_video(reader_for(folder.spec, folder.config.footage), source)
     segments = [(values_with_colour(segment), segment.time_s) for segment in reader]
     if (sample := next((values for values, _ in segments if values is not None), None)) is None:
-        raise no_valid_segment(source, folder.config.footage)
+        raise no_valid_segment(source.path, folder.config.footage)
     blank = np.zeros_like(sample)
     return Segments(
         np.stack([blank if values is None else values for values, _ in segments]),

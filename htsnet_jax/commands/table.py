@@ -23,7 +23,7 @@ from htsnet_jax.files import atomic_folder
 from htsnet_jax.messages import UserError, log
 from htsnet_jax.migrations import FORMAT, added_since
 from htsnet_jax.runs.folder import RunFolder
-from htsnet_jax.video.sources import natural_key
+from htsnet_jax.video.tree import natural_key
 
 
 @dataclass(frozen=True)

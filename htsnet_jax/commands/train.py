@@ -40,6 +40,7 @@ def train(
     encoder: nn.Module | None = None,
     callback: Callback | None = None,
     from_run: PathArgument | None = None,
+    camera: str | None = None,
 ) -> Outcome | None:
     """Trains or resumes the run `out`, then evaluates it if the data has labelled test videos.
 
@@ -47,19 +48,23 @@ def train(
     decides between one-class training and weak supervision. docs/extending.md describes arrays as
     `data` and `labels`, a Flax module as `encoder`, and `callback(step, scalars)`.
 
-    With `from_run`, `out` becomes that finished run with more normal footage added.
+    With `from_run`, `out` becomes that finished run with more normal footage added. `camera` takes
+    one camera's files from a recorder's tree.
     """
     config = config or Config()
     if from_run is not None:
         if data is None or protocol or fold is not None or split or labels or subset:
             raise UserError("--from needs --data, and takes no labels, protocol, fold or split.")
-        train_from(RunFolder.open(from_run, encoder), data, config, Path(out))
+        train_from(RunFolder.open(from_run, encoder), data, config, Path(out), camera)
         return None
     if data is None:
         log.info("No --data was given, so this trains on the built-in generated scene.")
     options = DataOptions(data, labels, subset, protocol, fold, split)
     with hosts.together(config.machine):
         dataset = open_dataset(data, config, labels)
+        # A run that is resumed has its videos already, and a backbone takes any number of cameras.
+        if camera or not (config.encoder.backbone or RunFolder.find(Path(out))):
+            dataset = dataset.of_one_camera(camera)
         return train_on(dataset, options, config, Path(out), encoder, callback)
 
 

@@ -20,18 +20,22 @@ from htsnet_jax.training.calibration import Threshold
 from htsnet_jax.training.data.training_set import prepare_more
 from htsnet_jax.training.feedback import add_footage
 from htsnet_jax.video.camera import share_a_scene
+from htsnet_jax.video.cameras import of_camera
 from htsnet_jax.video.decode.containers import read_header
 from htsnet_jax.video.input_spec import InputKind
 from htsnet_jax.video.sources import Source, digest_of
 
 
-def train_from(parent: RunFolder, data: DataArgument, config: Config, out: Path) -> None:
+def train_from(
+    parent: RunFolder, data: DataArgument, config: Config, out: Path, camera: str | None
+) -> None:
     """`parent` is not changed. A job that is stopped starts again, since this takes little time."""
     if parent.spec.kind is not InputKind.FRAMES:
         raise UserError(f"--from needs a run on frames, and {parent.path} takes features.")
     _refuse_other_settings(parent, config)
     began = time.monotonic()
     model, sources = parent.model(), _normal_videos(parent, data, config)
+    sources = of_camera(sources, camera) if camera else sources
     digest = hash_json([hash_weights(model.variables), digest_of(sources)])
     if earlier := RunFolder.find(out):
         earlier.require_trained_on(digest)

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from htsnet_jax.messages import UserError
 from htsnet_jax.video.recorder import clean_name
-from htsnet_jax.video.sources import NORMAL, Source, entries
+from htsnet_jax.video.sources import NORMAL, Source
+from htsnet_jax.video.tree import entries
 
 UCSD_FOLDER = "UCSD_Anomaly_Dataset.v1p2"
 _UCSD_RATE, _SHANGHAITECH_RATE = 10.0, 24.0

@@ -16,12 +16,11 @@ from htsnet_jax.datasets.benchmarks import class_in_name, class_of_folder, recog
 from htsnet_jax.datasets.labels.read import labels_among
 from htsnet_jax.datasets.released import released_split
 from htsnet_jax.messages import UserError
+from htsnet_jax.video.cameras import of_camera, refuse_several_cameras
 from htsnet_jax.video.recorder import dated_depth, is_numbered
 from htsnet_jax.video.sources import (
     NORMAL,
-    RESULTS_RECORD,
     Source,
-    entries,
     is_frame_folder,
     named_by_paths,
     require_distinct_names,
@@ -30,6 +29,7 @@ from htsnet_jax.video.sources import (
     sources_in,
     subfolders,
 )
+from htsnet_jax.video.tree import RESULTS_RECORD, entries
 
 _WRAPPERS = ("frames", "videos")
 """A split's only folder is not a class if it has one of these names."""
@@ -51,6 +51,18 @@ class Dataset:
 
     def with_own_clocks(self) -> "Dataset":
         return self.with_each(lambda s: replace(s, fps=None) if s.has_timestamps else s)
+
+    def of_one_camera(self, name: str | None) -> "Dataset":
+        """The named camera's videos. Without a name, the normal ones must not be from several."""
+        if name is None:
+            normal = [s for s in self.train if not (s.anomalous or s.is_features)]
+            refuse_several_cameras(normal, self.root)
+            return self
+        # Test videos that were picked by hand may lack the camera's name.
+        test, val = (
+            of_camera(part, name, required=False) or part for part in (self.test, self.val)
+        )
+        return replace(self, train=of_camera(self.train, name), test=test, val=val)
 
     def with_each(self, change: Callable[[Source], Source]) -> "Dataset":
         train, test, val = ([*map(change, part)] for part in (self.train, self.test, self.val))

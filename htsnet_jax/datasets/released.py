@@ -18,7 +18,8 @@ from htsnet_jax.datasets.labels.benchmark_formats import lines_of
 from htsnet_jax.datasets.labels.read import LABEL_FOLDERS, labels_among, read_labels
 from htsnet_jax.datasets.labels.truth import readings
 from htsnet_jax.messages import UserError, log
-from htsnet_jax.video.sources import Source, entries, sources_below, subfolders
+from htsnet_jax.video.sources import Source, sources_below, subfolders
+from htsnet_jax.video.tree import entries
 
 _DEPTH = 3
 _TRAINING_LIST = "anomaly_train.txt"

@@ -33,7 +33,8 @@ from htsnet_jax.results.score_files import (
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.scoring.stream import TrainedModel
-from htsnet_jax.video.sources import RESULTS_RECORD, Source
+from htsnet_jax.video.sources import Source
+from htsnet_jax.video.tree import RESULTS_RECORD
 
 REPORT = "report.html"
 
@@ -58,9 +59,10 @@ def require_replaceable(
     """
     if (old := read_record(out, RESULTS_RECORD, "results")) is None:
         return []
+    covered = old["videos"].items() <= new.videos.items()
     for same, what in (
         (old["method"] == new.method, "another run or method"),
-        (old["videos"].items() <= new.videos.items(), "other videos"),
+        (covered and not old.get("more_videos"), "other videos"),
         (old["labels"] in (None, new.labels), "other labels"),
     ):
         if not same:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from htsnet_jax.csv_files import read_csv_rows, write_csv
+from htsnet_jax.files import sync
 from htsnet_jax.messages import UserError
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.frames import FrameScores
@@ -32,19 +33,30 @@ _EVENT_COLUMNS = (
 )
 _FAULT_COLUMNS = (*_RANGE_COLUMNS, "kind", *_CLOCK_COLUMNS)
 SCORES, EVENTS, FAULTS = "scores.csv", "events.csv", "faults.csv"
+SCORES_HEADER = f"{','.join(_SCORE_COLUMNS)}\n".encode()
 
 
-def write_scores(path: Path, videos: Iterable[FrameScores], append: bool = False) -> None:
+def write_scores(path: Path, videos: Iterable[FrameScores]) -> None:
     """Scores keep every digit, so that the file gives the same metrics."""
+    write_csv(path, _SCORE_COLUMNS, (row for video in videos for row in _score_rows(video)))
 
-    def rows(video: FrameScores) -> Iterator[tuple[object, ...]]:
-        count = len(video.scores)
-        times, scores = map(_seconds, video.times.tolist()), video.scores.astype(float).tolist()
-        encoder = [None] * count if video.encoder is None else video.encoder.astype(float).tolist()
-        peaks = [[None] * count] * 2 if video.peaks is None else video.peaks.T.tolist()
-        return zip(repeat(video.video), range(1, count + 1), times, scores, encoder, *peaks)
 
-    write_csv(path, _SCORE_COLUMNS, (row for video in videos for row in rows(video)), append)
+def append_scores(path: Path, videos: Iterable[FrameScores]) -> list[int]:
+    """Gives the file's size after each video. All is on the disk when it returns."""
+    ends = []
+    for video in videos:
+        write_csv(path, _SCORE_COLUMNS, _score_rows(video), append=True)
+        ends.append(path.stat().st_size)
+    sync(path)
+    return ends
+
+
+def _score_rows(video: FrameScores) -> Iterator[tuple[object, ...]]:
+    count = len(video.scores)
+    times, scores = map(_seconds, video.times.tolist()), video.scores.astype(float).tolist()
+    encoder = [None] * count if video.encoder is None else video.encoder.astype(float).tolist()
+    peaks = [[None] * count] * 2 if video.peaks is None else video.peaks.T.tolist()
+    return zip(repeat(video.video), range(1, count + 1), times, scores, encoder, *peaks)
 
 
 def fields_of(item: Event | Fault) -> dict[str, Any]:
@@ -65,7 +77,7 @@ def write_faults(path: Path, faults: Sequence[Fault], append: bool = False) -> N
 
 
 def _seconds(time: float) -> float | None:
-    return None if math.isnan(time) else round(float(time), 4)
+    return None if math.isnan(time) else round(float(time), 4) + 0.0
 
 
 def read_score_rows(path: Path) -> dict[str, dict[int, tuple[float, float, float]]]:

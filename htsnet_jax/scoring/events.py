@@ -1,6 +1,6 @@
 """Finds events: ranges of scores that reach a threshold and last long enough (eq. 11-13)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple, TypeVar
@@ -58,7 +58,7 @@ class Event:
         )
 
 
-Timed = TypeVar("Timed", bound=Event | Fault)
+Timed = TypeVar("Timed", Event, Fault)
 
 
 def with_clock(item: Timed, start: datetime | None) -> Timed:
@@ -173,11 +173,17 @@ class HeldOutScores(NamedTuple):
 
     def threshold(self, allowed: int, min_segments: int) -> float:
         videos = [FrameScores("", p * np.nan, p, centres=np.arange(len(p))) for p in self.parts]
-        return threshold_for(videos, allowed, min_segments)
+
+        def count(level: float) -> int:
+            return sum(len(event_ranges(video, level, min_segments)) for video in videos)
+
+        return threshold_for(videos, allowed, count)
 
 
-def threshold_for(videos: Sequence[FrameScores], allowed: int, min_segments: int) -> float:
-    """Lowers the threshold for as long as these videos give at most `allowed` events.
+def threshold_for(
+    videos: Sequence[FrameScores], allowed: int, count: Callable[[float], int]
+) -> float:
+    """Lowers the threshold for as long as the `count` of these videos' events is at most `allowed`.
 
     The search starts at the top, since a threshold below every score gives just one event a video.
     """
@@ -186,7 +192,7 @@ def threshold_for(videos: Sequence[FrameScores], allowed: int, min_segments: int
     ranks = np.unique(np.geomspace(1, len(levels), _LEVELS).round().astype(int)) - 1
     threshold = float(np.nextafter(levels[0], 2))
     for level in levels[ranks].tolist():
-        if sum(len(event_ranges(video, level, min_segments)) for video in videos) > allowed:
+        if count(level) > allowed:
             break
         threshold = level
     return threshold

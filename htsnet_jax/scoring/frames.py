@@ -51,6 +51,41 @@ class FrameScores:
             flags[start:stop] = True
         return flags
 
+    def segments_in(self, frames: slice) -> slice:
+        """The segments whose middle frames are among these."""
+        assert self.centres is not None
+        return slice(*np.searchsorted(self.centres, [frames.start, frames.stop]).tolist())
+
+    def part(self, name: str, frames: slice, start_s: float) -> "FrameScores":
+        """Some of the frames as a video of their own, which begins at `start_s`."""
+        first, count, segments = frames.start, frames.stop - frames.start, self.segments_in(frames)
+        times, unbroken = self.times[frames] - start_s, self.unbroken
+        if unbroken is not None:
+            unbroken = (unbroken - first).clip(0, count)
+            unbroken = unbroken[unbroken[:, 0] < unbroken[:, 1]]
+        faults = []
+        for fault in self.faults:
+            start, end = max(1, fault.start_frame - first), min(count, fault.end_frame - first)
+            if start <= end:
+                seconds = float(times[start - 1]), float(times[end - 1])
+                faults.append(Fault(name, start, end, *seconds, fault.kind))
+        assert self.centres is not None and self.encoder is not None and self.branches is not None
+        return FrameScores(
+            name,
+            times,
+            self.scores[frames],
+            self.encoder[frames],
+            None if self.peaks is None else self.peaks[frames],
+            self.centres[segments] - first,
+            self.branches[:, frames],
+            without={cue: logits[frames] for cue, logits in self.without.items()},
+            faults=faults,
+            unbroken=unbroken,
+            evidence={cue: values[segments] for cue, values in self.evidence.items()},
+            boxes=None if self.boxes is None else self.boxes[segments],
+            descriptors=None if self.descriptors is None else self.descriptors[segments],
+        )
+
     @property
     def end_s(self) -> float:
         """When the last frame ends."""

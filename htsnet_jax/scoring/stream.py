@@ -20,9 +20,8 @@ from htsnet_jax.scoring.stages import StreamedStage, call_compiled, concatenate,
 from htsnet_jax.system import refuse_forked_process
 from htsnet_jax.video.camera import Signatures
 from htsnet_jax.video.colour import no_colour
-from htsnet_jax.video.readers import FeatureReader, VideoReader, open_reader
+from htsnet_jax.video.readers import Reader, reader_for
 from htsnet_jax.video.segments import Segment
-from htsnet_jax.video.sources import Source
 
 Past = dict[str, Columns]
 """What each stage that crosses files remembers of the latest segments, by the column it reads."""
@@ -57,9 +56,9 @@ class TrainedModel:
     def with_cues(self, names: Container[str]) -> "TrainedModel":
         return replace(self, detector=self.detector.with_cues(names))
 
-    def read(self, source: Source) -> VideoReader | FeatureReader:
-        """The source as the segments that this model takes."""
-        return open_reader(source, self.detector.spec, self.config.footage, self.backgrounds)
+    def reader(self) -> Reader:
+        """It reads footage as the segments that this model takes."""
+        return reader_for(self.detector.spec, self.config.footage, self.backgrounds)
 
 
 @dataclass(frozen=True)
@@ -146,6 +145,10 @@ class StreamScorer:
     def flush(self) -> list[SegmentScores]:
         return self._dispatch(end=True)
 
+    def settle(self) -> list[SegmentScores]:
+        """Waits for the batches that are being encoded, so that the scorer can be copied."""
+        return self._advance(len(self._encoding), end=False)
+
     def peek(self) -> list[SegmentScores]:
         """Provisional scores for the segments that are not final. Empty within a batch."""
         if self._waiting:
@@ -161,8 +164,10 @@ class StreamScorer:
             self._encoding.append(_encoders.submit(self._encode, self._waiting))
             self._waiting = []
         left_running = 0 if end or self._live else _ENCODERS - 1
-        ready = len(self._encoding) - left_running
-        chunks = [self._encoding.popleft().result() for _ in range(ready)]
+        return self._advance(len(self._encoding) - left_running, end)
+
+    def _advance(self, batches: int, end: bool) -> list[SegmentScores]:
+        chunks = [self._encoding.popleft().result() for _ in range(batches)]
         for stage in self._stages:
             chunks = stage.push(chunks, end)
         # Every segment gets a box, since another threshold may make it part of an event.

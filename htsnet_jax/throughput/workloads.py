@@ -19,7 +19,7 @@ from htsnet_jax.messages import log
 from htsnet_jax.results.report.h264 import h264_writer
 from htsnet_jax.results.score_files import write_scores
 from htsnet_jax.scoring.stream import TrainedModel
-from htsnet_jax.scoring.videos import score_video
+from htsnet_jax.scoring.tracker import score_video
 from htsnet_jax.system import peak_memory
 from htsnet_jax.training.data.training_set import TrainingSet, prepare
 from htsnet_jax.training.fit import Plan

@@ -11,11 +11,15 @@ _MIN_STEP_S = 1 / 400
 """No camera's frames are closer together than this."""
 _BURST_STEP_S = 1 / 70
 """Frames closer than this are a burst, if the video's mean rate is under a third of theirs."""
+_CATCH_UP = 1 / 3
+"""After a late frame, steps under this share of the usual one are of frames that were held up."""
+_MAX_LATE_S = 1.0
 _JUMP_BACK_S = 0.5
 _FIRST_STEP_S, _RECENT_STEPS = 0.04, 15
-_MIN_GAP_S = 2.0
+MIN_GAP_S = 2.0
 MAX_SLOW_STEP_S = 20.0
 """Even a slow camera gives a new picture this often."""
+_MAX_LIVE_STEP_S = 60.0
 _GAP_PERIODS = 5
 """A step between frames counts towards a video's length for at most this many usual steps."""
 _SLOWING = 3
@@ -42,8 +46,8 @@ def spread(stamps: Float[np.ndarray, " frames"]) -> Repair | None:
     They take the time from a pause beside them. Where there is none, the video gets longer.
     """
     steps = np.diff(stamps)
-    mean = steps.clip(max=_MIN_GAP_S).sum() / max(1, len(steps))
-    crowded = _is_crowded(steps, mean)
+    mean = steps.clip(max=MIN_GAP_S).sum() / max(1, len(steps))
+    crowded = _is_crowded(steps, mean) | _catching_up(steps)
     if not crowded.any():
         return Repair(stamps - stamps[0], np.zeros((0, 2), int))
     regular = steps[np.convolve(crowded, np.ones(3))[1:-1] == 0]
@@ -61,6 +65,17 @@ def spread(stamps: Float[np.ndarray, " frames"]) -> Repair | None:
     return Repair(np.append(0, np.cumsum(steps)), ranges + 1)
 
 
+def _catching_up(steps: Float[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
+    """The quick steps that make up for a late frame just before, as when a key frame is slow."""
+    usual = np.median(steps) if len(steps) else 0.0
+    quick = steps < _CATCH_UP * usual
+    for start, stop in true_ranges(quick).tolist():
+        gained = (usual - steps[start:stop]).sum()
+        late = steps[start - 1] - usual if start else gained
+        quick[start:stop] = usual < late + usual / 2 and gained - usual / 2 <= late <= _MAX_LATE_S
+    return quick
+
+
 class LiveClock:
     """Applies the rules of `spread` to a stream, whose usual rate and later pauses are unknown."""
 
@@ -68,6 +83,7 @@ class LiveClock:
         """`fps` is a guess, for the first step: over RTSP, the first frame has no stamp."""
         self._stamp: float | None = None
         self._time, self._owed, self._started = 0.0, 0.0, False
+        self._late = False
         first = 1 / fps if 1 <= fps <= 1 / _BURST_STEP_S else _FIRST_STEP_S
         self._steps: deque[float] = deque([first], maxlen=_RECENT_STEPS)
 
@@ -79,7 +95,11 @@ class LiveClock:
             return 0.0
         step = -np.inf if stamp is None or last is None else stamp - last
         usual = statistics.median_low(self._steps)
-        if _is_crowded(step, usual):
+        catches_up = self._late and step < _CATCH_UP * usual
+        self._late = catches_up or 2 * usual < step <= usual + _MAX_LATE_S
+        if step > _MAX_LIVE_STEP_S:  # No stream is waited for so long, so its stamps are wrong.
+            step = usual
+        elif catches_up or _is_crowded(step, usual):
             # A burst takes its time from the next pause. A jump back has none to take.
             self._owed += usual - step if step > -_JUMP_BACK_S else 0
             step = usual
@@ -123,5 +143,5 @@ def unbroken_ranges(
     """The ranges of frames between the gaps, in which there is no picture for over 2 s."""
     index = np.flatnonzero(readable)
     steps = np.diff(times[index])
-    gaps = np.flatnonzero((steps > _MIN_GAP_S) & is_pause(steps, np.append(np.inf, steps)[:-1]))
+    gaps = np.flatnonzero((steps > MIN_GAP_S) & is_pause(steps, np.append(np.inf, steps)[:-1]))
     return np.column_stack([index[np.append(0, gaps + 1)], index[np.append(gaps, -1)] + 1])

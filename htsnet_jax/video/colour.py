@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import UInt8
 
 from htsnet_jax.config import Footage
-from htsnet_jax.video.decode.frame import LazyPicture
+from htsnet_jax.video.decode.frame import LazyPicture, Picture
 from htsnet_jax.video.working_frames import Size, to_working
 
 Colour = UInt8[np.ndarray, "rows columns 2"]
@@ -26,9 +26,13 @@ def no_colour(size: Size) -> Colour:
     return np.full((*colour_size(size), 2), NEUTRAL, np.uint8)
 
 
-def colour_of(picture: LazyPicture, footage: Footage, size: Size) -> Colour:
-    """The colour of the part in use. `size` is the working size."""
+def small_rgb(picture: LazyPicture, footage: Footage, size: Size) -> Picture:
+    """The whole picture, at the scale of the colour planes. `size` is the working size."""
     (rows, columns), (left, top, right, bottom) = colour_size(size), footage.crop
-    whole = picture.scaled((round(columns / (right - left)), round(rows / (bottom - top))))
-    logs = _LOGS.take(to_working(whole, footage, (rows, columns)))
+    return picture.scaled((round(columns / (right - left)), round(rows / (bottom - top))))
+
+
+def colour_of(picture: LazyPicture, footage: Footage, size: Size) -> Colour:
+    """The colour of the part in use."""
+    logs = _LOGS.take(to_working(small_rgb(picture, footage, size), footage, colour_size(size)))
     return (logs[..., ::2] - logs[..., 1:2] + NEUTRAL).clip(0, 255).astype(np.uint8)

@@ -1,25 +1,34 @@
-"""Finds the stretches of a video whose scores say little: frozen, dark, or not examined."""
+"""Finds the stretches of a video whose scores say little, such as frozen or dark ones."""
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 
-from htsnet_jax.video.clock import true_ranges
+from htsnet_jax.video.clock import MIN_GAP_S, true_ranges
 
 NOT_EXAMINED, FROZEN, DARK = "not_examined", "frozen", "dark"
+NO_PICTURE, MOVED, UNREADABLE = "no_picture", "moved", "unreadable"
 MEANINGS = {
     NOT_EXAMINED: "motion was not examined",
     FROZEN: "the picture was frozen",
     DARK: "the picture was dark or blank",
+    NO_PICTURE: "the camera gave no picture",
+    MOVED: "the view was not the run's",
+    UNREADABLE: "the file could not be read",
 }
 
 Period = tuple[float, float]
 """A start and an end in seconds, both included."""
 
 _MIN_DARK_S, _MIN_FROZEN_S = 1.0, 4.0
+_SURELY_FROZEN_S = 30.0
+"""A picture that has stopped at once for this long is frozen, however it goes on."""
+_CHECKED_PIXELS = 4096
+_CAPTION_SHARE = 0.125
+"""A recorder writes its clock within this share of the height from the top or the bottom."""
 _BLACK, _BLANK = 16, 3
 """In a dark picture, 99% of the pixels are below the first, or all but 2% lie within the second."""
 _HISTORY = 6
@@ -55,6 +64,20 @@ class Fault:
     def frames(self) -> int:
         return self.end_frame - self.start_frame + 1
 
+    def shifted(self, frames: int, seconds: float) -> "Fault":
+        return replace(
+            self,
+            start_frame=self.start_frame + frames,
+            end_frame=self.end_frame + frames,
+            start_s=self.start_s + seconds,
+            end_s=self.end_s + seconds,
+        )
+
+
+def between_captions(rows: int) -> slice:
+    margin = round(_CAPTION_SHARE * rows)
+    return slice(margin, rows - margin)
+
 
 def is_dark(pixels: UInt8[np.ndarray, " n"]) -> bool:
     low, high = np.bincount(pixels).cumsum().searchsorted([0.01 * len(pixels), 0.99 * len(pixels)])
@@ -68,7 +91,10 @@ class PictureCheck:
     with its sensor noise or with something in mid-motion, and if it ends with a jump.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, ignored: Bool[np.ndarray, "height width"]) -> None:
+        outside = np.ones_like(ignored)
+        outside[between_captions(len(ignored))] = False
+        self._watched, self._inner = _some_pixels(ignored), _some_pixels(ignored | outside)
         self.dark: list[Period] = []
         self.frozen: list[Period] = []
         self._recent: deque[tuple[float, np.ndarray, float]] = deque(maxlen=_HISTORY)
@@ -77,14 +103,16 @@ class PictureCheck:
         self._freeze: tuple[float, np.ndarray, list[float]] | None = None
         """The time, the pixels, and the mean squared changes before it."""
 
-    def push(self, time_s: float, pixels: UInt8[np.ndarray, " n"]) -> None:
-        x = pixels.astype(np.float32)
-        if not (dark := is_dark(pixels)):
+    def push(self, time_s: float, picture: UInt8[np.ndarray, "height width"]) -> None:
+        x = picture.take(self._inner).astype(np.float32)
+        if not (dark := is_dark(picture.take(self._watched))):
             self._end_dark()
         elif self._dark_since is None:
             self._dark_since = time_s
         change = _mean_square(x - self._recent[-1][1]) if self._recent else 0.0
-        if self._freeze:
+        if self._recent and time_s - self._recent[-1][0] > MIN_GAP_S:
+            self._end_freeze(confirmed=False)  # Nothing is known of the time in between.
+        elif self._freeze:
             _, held, before = self._freeze
             if _mean_square(x - held) > min(min(before) / 2, _MAX_DRIFT):
                 abrupt = self._recent[-1][2] <= _STOPPED * min(before)
@@ -105,16 +133,25 @@ class PictureCheck:
         return self.dark + [(since or 0.0, self._recent[-1][0])] if lasting else self.dark
 
     @property
-    def still_since(self) -> float | None:
+    def frozen_so_far(self) -> list[Period]:
+        """With a freeze that has not ended yet, once it has lasted long enough to be sure."""
+        if self._freeze and self._recent[-1][0] - self._freeze[0] >= _SURELY_FROZEN_S:
+            return [*self.frozen, (self._freeze[0], self._recent[-1][0])]
+        return self.frozen
+
+    @property
+    def in_doubt_since(self) -> float:
         """When the picture stopped, if that may yet turn out to be a freeze."""
-        return self._freeze[0] if self._freeze else None
+        sure = len(self.frozen_so_far) > len(self.frozen)
+        return self._freeze[0] if self._freeze and not sure else np.inf
 
     def flush(self) -> None:
         self._end_dark()
         if self._freeze:
             # No jump confirms this one, so the motion before it must not have been slowing at all.
-            earlier, later = np.reshape(self._freeze[2], (2, -1)).sum(axis=1)
+            earlier, later = np.reshape(self._freeze[2], (2, -1)).min(axis=1)
             self._end_freeze(confirmed=later >= _STEADY * earlier)
+        self._recent.clear()
 
     def _stopped_from(self, change: float) -> list[float]:
         """The changes between the last pictures, if they have stopped at once. Otherwise none."""
@@ -122,7 +159,7 @@ class PictureCheck:
         before = [step for _, _, step in self._recent][1:-1]
         if len(self._recent) < _HISTORY or min(before) < max(_MIN_CHANGE, change / _STOPPED):
             return []
-        if before[-1] < _SLOWING * max(before):
+        if before[-1] < _SLOWING * np.median(before):
             return []
         *earlier, held = (pixels for _, pixels, _ in self._recent)
         noisy = np.median(abs(np.diff(earlier, axis=0)), axis=1).min() >= 1
@@ -134,7 +171,8 @@ class PictureCheck:
         self.dark, self._dark_since = self.dark_so_far, None
 
     def _end_freeze(self, confirmed: bool) -> None:
-        if self._freeze and confirmed and self._recent[-1][0] - self._freeze[0] >= _MIN_FROZEN_S:
+        least_s = _MIN_FROZEN_S if confirmed else _SURELY_FROZEN_S
+        if self._freeze and self._recent[-1][0] - self._freeze[0] >= least_s:
             self.frozen.append((self._freeze[0], self._recent[-1][0]))
         self._freeze = None
 
@@ -164,3 +202,8 @@ def faults_of(
 
 def _mean_square(x: Float[np.ndarray, " n"]) -> float:
     return float(x @ x) / len(x)
+
+
+def _some_pixels(ignored: Bool[np.ndarray, "height width"]) -> Int[np.ndarray, " n"]:
+    watched = np.flatnonzero(~ignored | ignored.all())
+    return watched[:: len(watched) // _CHECKED_PIXELS | 1]

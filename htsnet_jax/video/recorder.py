@@ -10,13 +10,19 @@ import unicodedata
 from collections import Counter
 from collections.abc import Container, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path, PurePath
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from htsnet_jax.files import absolute
+from htsnet_jax.messages import UserError
 
 DATE_ORDERS = ("dmy", "mdy")
+NAME_RESOLUTION_S = 1.0
+"""Names give whole seconds, so a shorter gap between two files does not show in them."""
+FOLLOWS_WITHIN_S = 2.5
+"""A file follows another if it starts this close to that one's end."""
 
 _LEVELS = 7
 """A date is looked for in this many of a path's last parts."""
@@ -30,7 +36,8 @@ _YEAR_LAST = re.compile(
 )
 _UNIX = re.compile(r"(?<![0-9a-z])(1[5-9][0-9]{8})([0-9]{3})?(?![0-9a-z])", re.IGNORECASE)
 _HOUR = r"(?P<h>[01][0-9]|2[0-3]|[0-9](?=[.:]))"
-_HALF = r"(?: ?(?P<half>[AP])M)?(?P<utc>Z\b)?"
+_OFFSET = r"(?:\+(?:0[0-9]|1[0-4])|-(?:0[2-9]|1[01])):?(?:00|30|45)(?![0-9])"
+_HALF = rf"(?:[ _]?(?i:(?P<half>[AP])M)(?![a-z]))?(?:(?: ?(?:UTC|GMT))?(?P<zone>Z\b|{_OFFSET}))?"
 _FULL_TIME = re.compile(
     rf"(?<![0-9]){_HOUR}(?P<gap>[-_.:hH]?)(?P<m>[0-5][0-9])(?:(?P=gap)|[mM])(?P<s>[0-5][0-9])"
     rf"(?:[0-9]{{3}})?[sS]?(?![0-9]){_HALF}"
@@ -43,7 +50,7 @@ _HOUR_AND_REST = re.compile(
 )
 _HOUR_ALONE = re.compile(r"(?:^[-_ T]?|/)(?P<h>[01][0-9]|2[0-3])[hH]?(?![0-9])(?=[^/]*$)")
 _ABOUT_AN_HOUR_S = (3300, 3900)
-_COUNTERS = re.compile(r"[0-9]{4,}|[0-9]{2}(?:[-.:][0-9]{2}){2}|\[[A-Z]\]|(?:_[0-9A-F]{7,}){2}$")
+_COUNTERS = re.compile(r"[0-9]{4,}|[0-9]{2}(?:[-.:][0-9]{2}){2}|\[[A-Z]\]|_[0-9A-F]{7,}_[0-9A-F]+$")
 """Numbers, end times, Dahua's kind of recording, and Reolink's flags and file size."""
 _NUMBERED = re.compile(
     r"[-_. :T]*(?:[0-9]+[-_. :TYMDHS]*)+|(?:day|hour|week|month)[-_ ]?[0-9]+", re.IGNORECASE
@@ -58,6 +65,43 @@ class Recording:
     """The rest of the path. It is the same for the files of one camera."""
     ambiguous: str = ""
     """The date as it is written, if it could be either day first or month first."""
+
+
+@dataclass(frozen=True)
+class TimeOptions:
+    """How to read and show a recorder's times. Each is None unless the user has given it."""
+
+    date_order: str | None = None
+    timezone: str | None = None
+    names_in: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.date_order not in (None, *DATE_ORDERS):
+            wanted = " or ".join(DATE_ORDERS)
+            raise UserError(f"--date-order is {self.date_order}; it must be {wanted}.")
+        for option, name in (("--timezone", self.timezone), ("--names-in", self.names_in)):
+            try:
+                _zone(name)
+            except (ZoneInfoNotFoundError, ValueError, OSError):
+                raise UserError(
+                    f"{option} is {name}; it must be an IANA zone, such as Europe/Berlin or UTC."
+                ) from None
+
+    def updated(self, new: "TimeOptions") -> "TimeOptions":
+        return replace(self, **{name: given for name, given in vars(new).items() if given})
+
+    def in_zone(self, named: datetime, fold: int = 0) -> datetime:
+        """The time in a name. `fold` is 1 in the second of the two hours that have that name."""
+        zone = _zone(self.names_in or self.timezone)
+        return self.shown(named if named.tzinfo else named.replace(tzinfo=zone, fold=fold))
+
+    def shown(self, moment: datetime) -> datetime:
+        zone = _zone(self.timezone or self.names_in)
+        return moment.astimezone(zone) if zone and moment.tzinfo else moment
+
+
+def _zone(name: str | None) -> ZoneInfo | None:
+    return None if name is None else ZoneInfo(name)
 
 
 def is_numbered(folder: str) -> bool:
@@ -76,12 +120,16 @@ def recording_at(
     date_order: str | None = None,
     seconds: float | None = None,
     created: datetime | None = None,
+    numbered: bool = False,
 ) -> Recording:
     """`path` has no extension. `created` is the container's time, for a path that gives none.
 
-    A lone number such as 13 counts as an hour only in a video that lasts about an hour.
+    A lone number such as 13 counts as an hour only in a video that lasts about an hour. If the
+    video is `numbered`, as ZoneMinder's events are, nothing in its path is a time.
     """
     text = _text(path)
+    if numbered:
+        return Recording(created, _camera(re.sub(r"/[0-9]+(?:/[0-9]+-video)?$", "", text)))
     if match := _last_date(text):
         before, after = text[: match.start()], text[match.end() :]
         found, days = _time_in(after, seconds), _readings(match, date_order)
@@ -99,7 +147,14 @@ def clock_text(start: datetime | None, seconds: float) -> str:
     """ISO 8601, or empty if the time is unknown."""
     if start is None or math.isnan(seconds):
         return ""
-    return (start + timedelta(seconds=round(seconds, 3))).isoformat(timespec="milliseconds")
+    return later(start, round(seconds, 3)).isoformat(timespec="milliseconds")
+
+
+def later(start: datetime, seconds: float) -> datetime:
+    """Unlike a plain sum, it is right when the clocks change in between."""
+    if start.tzinfo is None:
+        return start + timedelta(seconds=seconds)
+    return (start.astimezone(UTC) + timedelta(seconds=seconds)).astimezone(start.tzinfo)
 
 
 def timestamp(moment: datetime) -> float:
@@ -157,11 +212,15 @@ def _time_in(text: str, seconds: float | None) -> tuple[time, str] | None:
     parts = match.groupdict()
     hour, minute, second = (int(parts.get(name) or 0) for name in "hms")
     if parts.get("half") and hour <= 12:
-        hour = hour % 12 + 12 * (parts["half"] == "P")
+        hour = hour % 12 + 12 * (parts["half"].upper() == "P")
     rest = text[: match.start()] + (parts.get("camera") or "") + text[match.end() :]
     if match is full:
         rest = rest.replace(f"/{hour:02}/", "/")
-    return time(hour, minute, second, tzinfo=UTC if parts.get("utc") else None), rest
+    zone = parts.get("zone") or ""
+    # In 13-00-14-0500 or 130014-0500, the last part is more likely a counter.
+    if zone.startswith("-") and ":" not in zone and parts.get("gap") not in (".", ":"):
+        zone = zone if text[: match.start()].endswith("T") else ""
+    return time.fromisoformat(f"{hour:02}:{minute:02}:{second:02}{zone}"), rest
 
 
 def _camera(text: str) -> str:

@@ -7,9 +7,9 @@ that includes it.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
@@ -17,14 +17,14 @@ from jaxtyping import Bool, Float, UInt8
 from htsnet_jax.config import Footage
 from htsnet_jax.messages import log
 from htsnet_jax.video.clock import is_pause, true_ranges
-from htsnet_jax.video.colour import Colour, colour_of
+from htsnet_jax.video.colour import Colour, colour_of, small_rgb
 from htsnet_jax.video.decode import read_frames
-from htsnet_jax.video.decode.frame import Frame
+from htsnet_jax.video.decode.frame import Frame, HeldPicture
 from htsnet_jax.video.faults import Period, PictureCheck
-from htsnet_jax.video.repeats import Picked, without_repeats
+from htsnet_jax.video.repeats import Picked, RepeatFilter
 from htsnet_jax.video.sources import Source
 from htsnet_jax.video.stabilise import Stabiliser
-from htsnet_jax.video.working_frames import BLANK, Size, ignored_pixels, part_in_use, to_working
+from htsnet_jax.video.working_frames import BLANK, Size, ignored_pixels, to_working
 
 # As factors on `footage.gap_s`.
 _LONGEST_FADE = 2.75
@@ -37,7 +37,6 @@ _ON_TIME, _NEAR = 0.1, 0.25
 _MAX_INVALID = 128
 """A gap in the recording gives at most this many samples, enough to cut the graphs there."""
 _NAMED_FAULTS = 10
-_CHECKED_PIXELS = 4096
 
 
 @dataclass(frozen=True)
@@ -55,39 +54,34 @@ class SampledFrame:
         return self.pixels is not None and not self.jump
 
 
-class FrameSampler:
-    """Iterates once over a video's sampled frames. Afterwards it knows about every frame."""
+class Resampler:
+    """Takes a camera's frames one by one, and gives the samples that are then complete."""
 
     def __init__(
-        self,
-        source: Source,
-        footage: Footage,
-        size: Size,
-        rgb: bool = False,
-        frames: Iterable[Frame] | None = None,
-        colour: bool = False,
+        self, footage: Footage, size: Size, rgb: bool = False, colour: bool = False
     ) -> None:
-        """The samples are grey unless `rgb`. A live stream gives its own `frames`.
-
-        With `colour`, each grey sample has its colour beside it.
-        """
-        self._frames = frames
-        self.forgotten = 0
-        """The number of frames before those in `times`."""
-        self.source, self.footage, self.size = source, footage, size
+        """The samples are grey unless `rgb`. With `colour`, each has its colour beside it."""
+        self.footage, self.size = footage, size
         self._rgb, self.colour = rgb, colour
         self.input_size: Size = size
         self.progress = 0.0
-        self.check = PictureCheck()
+        self.forgotten = 0
+        """The number of frames before those in `times`."""
         self.stalls: list[Period] = []
         self._times: list[float] = []
         self._broken: dict[int, str] = {}
-        self._last_broken = 0
+        self._follows_broken = False
+        self._longest_s = footage.gap_s * (_LONGEST_FADE if footage.interpolate else _LONGEST_STEP)
+        self._repeats = RepeatFilter(footage, self._longest_s)
         self._stabiliser = Stabiliser() if footage.stabilise and not rgb else None
-        self._ignored = ignored_pixels(footage, size)
-        watched = np.flatnonzero(~self._ignored | self._ignored.all())
-        self._watched = watched[:: len(watched) // _CHECKED_PIXELS | 1] * (3 if rgb else 1)
-        self._converted: list[tuple[Frame, np.ndarray]] = []
+        self.check = PictureCheck(ignored_pixels(footage, size))
+        self._before: Frame | None = None
+        self._last_step_s = np.inf
+        self._converted: list[tuple[float, np.ndarray]] = []
+        self._index, self._count = 0, 0
+        """The next sample's time in steps of `footage.gap_s`, and the number of samples so far."""
+        self._jump = False
+        self._colour: Colour | None = None
 
     @property
     def times(self) -> Float[np.ndarray, " frames"]:
@@ -105,56 +99,64 @@ class FrameSampler:
         for periods in (self.stalls, self.check.dark, self.check.frozen):
             periods[:] = [period for period in periods if period[1] >= before_s]
 
-    def __iter__(self) -> Iterator[SampledFrame]:
-        footage, colour = self.footage, None
-        for number, (sample, nearest) in enumerate(self._samples()):
-            middle = (number - footage.frames // 2) % footage.stride == 0
-            if self.colour and (middle or colour is None):
-                assert nearest.picture
-                colour = colour_of(nearest.picture, footage, self.size)
-            yield replace(sample, colour=colour) if self.colour else sample
+    def push(self, frame: Frame) -> Iterator[SampledFrame]:
+        self._times.append(frame.time_s)
+        self.progress = frame.progress
+        if not frame.picture:
+            self._broken[self.forgotten + len(self._times) - 1] = frame.fault
+            self._follows_broken = True
+            return
+        for picked in self._repeats.push(frame) if self.footage.interpolate else [Picked(frame)]:
+            yield from self._up_to(*picked)
 
-    def _samples(self) -> Iterator[tuple[SampledFrame, Frame]]:
-        """Each sample, and the frame that is nearest to it."""
-        gap, fades = self.footage.gap_s, self.footage.interpolate
-        longest = gap * (_LONGEST_FADE if fades else _LONGEST_STEP)
-        frames, watched = self._readable_frames(), partial(part_in_use, footage=self.footage)
-        pictures = without_repeats(frames, longest, watched) if fades else map(Picked, frames)
-        index, broken, last_step, jump = 0, 0, np.inf, False
-        before: Frame | None = None
-        for frame, stalled_since in pictures:
-            before = before or frame
-            step = frame.time_s - before.time_s
-            linked = 0 < step <= longest and (fades or self._last_broken == broken)
-            slow = fades and step > longest and not is_pause(step, last_step)
-            if stalled := stalled_since is not None:
-                self.stalls.append((stalled_since or 0.0, frame.time_s))
-            index = max(index, int(frame.time_s / gap) - _MAX_INVALID)
-            while (time_s := index * gap) <= frame.time_s + 1e-6:
-                # The small bias breaks a tie the same way whatever the rounding of the clock.
-                nearest = before if time_s - before.time_s < frame.time_s - time_s + 1e-6 else frame
-                off, pixels = abs(nearest.time_s - time_s) / gap, None
-                if linked and fades and off > _ON_TIME + 1e-6 and not self._rgb:
-                    pixels = self._fade(before, frame, (time_s - before.time_s) / step)
-                elif linked or slow or off <= _NEAR:
-                    pixels = self._working(nearest)
-                dark = fades and self.check.in_darkness
-                yield SampledFrame(time_s, pixels, jump or slow or stalled or dark), nearest
-                index, jump = index + 1, dark
-            jump |= stalled and (index - 1) * gap < frame.time_s - 1e-6
-            before, broken, last_step = frame, self._last_broken, step or last_step
-        self.check.flush()
-        if not self._frames:
-            self._warn_of_broken_frames()
+    def pause(self) -> Iterator[SampledFrame]:
+        """The recording ends here, or has a break."""
+        for picked in self._repeats.flush():
+            yield from self._up_to(*picked)
+        self._repeats, self._last_step_s = RepeatFilter(self.footage, self._longest_s), 0.0
 
-    def _readable_frames(self) -> Iterator[Frame]:
-        for number, frame in enumerate(self._frames or read_frames(self.source)):
-            self._times.append(frame.time_s)
-            self.progress = frame.progress
-            if frame.picture:
-                yield frame
-            else:
-                self._broken[number], self._last_broken = frame.fault, number + 1
+    def release_decoder(self) -> None:
+        """Converts the frames in hand to arrays, so that they can be stored."""
+
+        def held(frame: Frame) -> Frame:
+            assert frame.picture
+            small = small_rgb(frame.picture, self.footage, self.size)
+            return replace(frame, picture=HeldPicture(frame.picture.pixels(self._rgb), small))
+
+        self._before = self._before and held(self._before)
+        self._repeats.waiting = [held(frame) for frame in self._repeats.waiting]
+
+    def _up_to(self, frame: Frame, stalled_since: float | None) -> Iterator[SampledFrame]:
+        """The samples between the last picture and this one."""
+        gap, fades, before = self.footage.gap_s, self.footage.interpolate, self._before or frame
+        step = frame.time_s - before.time_s
+        linked = 0 < step <= self._longest_s and (fades or not self._follows_broken)
+        slow = fades and step > self._longest_s and not is_pause(step, self._last_step_s)
+        if stalled := stalled_since is not None:
+            self.stalls.append((stalled_since or 0.0, frame.time_s))
+        self._index = max(self._index, int(frame.time_s / gap) - _MAX_INVALID)
+        while (time_s := self._index * gap) <= frame.time_s + 1e-6:
+            # The small bias breaks a tie the same way whatever the rounding of the clock.
+            nearest = before if time_s - before.time_s < frame.time_s - time_s + 1e-6 else frame
+            off, pixels = abs(nearest.time_s - time_s) / gap, None
+            if linked and fades and off > _ON_TIME + 1e-6 and not self._rgb:
+                pixels = self._fade(before, frame, (time_s - before.time_s) / step)
+            elif linked or slow or off <= _NEAR:
+                pixels = self._working(nearest)
+            dark = fades and self.check.in_darkness
+            jump = self._jump or slow or stalled or dark
+            yield SampledFrame(time_s, pixels, jump, self._colour_at(nearest))
+            self._index, self._count, self._jump = self._index + 1, self._count + 1, dark
+        self._jump |= stalled and (self._index - 1) * gap < frame.time_s - 1e-6
+        self._before, self._follows_broken = frame, False
+        self._last_step_s = step or self._last_step_s
+
+    def _colour_at(self, frame: Frame) -> Colour | None:
+        middle = (self._count - self.footage.frames // 2) % self.footage.stride == 0
+        if self.colour and (middle or self._colour is None):
+            assert frame.picture
+            self._colour = colour_of(frame.picture, self.footage, self.size)
+        return self._colour
 
     def _fade(self, first: Frame, second: Frame, share: float) -> np.ndarray:
         start, end = self._working(first).astype(np.float32), self._working(second)
@@ -162,24 +164,42 @@ class FrameSampler:
 
     def _working(self, frame: Frame) -> np.ndarray:
         """The frame at the working size, and steady. Each is converted once, in order."""
-        for known, pixels in self._converted:
-            if known is frame:
+        for time_s, pixels in self._converted:
+            if time_s == frame.time_s:
                 return pixels
         assert frame.picture
         picture = frame.picture.pixels(self._rgb)
         self.input_size = picture.shape[0], picture.shape[1]
         pixels = to_working(picture, self.footage, self.size)
-        self.check.push(frame.time_s, pixels.take(self._watched))
+        self.check.push(frame.time_s, pixels[..., 0] if self._rgb else pixels)
         if self._stabiliser:
             pixels = self._stabiliser(pixels, frame.time_s)
-            pixels = np.where(self._ignored, BLANK, pixels) if self.footage.ignore else pixels
-        self._converted = [*self._converted[-1:], (frame, pixels)]
+            if self.footage.ignore:
+                pixels = np.where(ignored_pixels(self.footage, self.size), BLANK, pixels)
+        self._converted = [*self._converted[-1:], (frame.time_s, pixels)]
         return pixels
 
-    def _warn_of_broken_frames(self) -> None:
-        path, ranges = self.source.path, true_ranges(~self.readable).tolist()
+    def warn_of_broken_frames(self, path: Path, first: int = 0) -> None:
+        """`first` is the number of frames before that file's."""
+        ranges = true_ranges(~self.readable[first - self.forgotten :]).tolist()
         for start, stop in ranges[:_NAMED_FAULTS]:
             which = f"frame {stop} is" if stop == start + 1 else f"frames {start + 1}-{stop} are"
-            log.warning(f"{path}: {which} {self._broken[start]}, and not examined.")
+            log.warning(f"{path}: {which} {self._broken[first + start]}, and not examined.")
         if rest := sum(stop - start for start, stop in ranges[_NAMED_FAULTS:]):
             log.warning(f"{path}: {rest} more frames are broken.")
+
+
+class FrameSampler(Resampler):
+    """Iterates once over one video's samples."""
+
+    def __init__(
+        self, source: Source, footage: Footage, size: Size, rgb: bool = False, colour: bool = False
+    ) -> None:
+        super().__init__(footage, size, rgb, colour)
+        self.source = source
+
+    def __iter__(self) -> Iterator[SampledFrame]:
+        for frame in read_frames(self.source):
+            yield from self.push(frame)
+        yield from self.pause()
+        self.warn_of_broken_frames(self.source.path)

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Shaped
@@ -12,7 +13,6 @@ from htsnet_jax.config import Footage
 from htsnet_jax.messages import UserError
 from htsnet_jax.video.colour import Colour
 from htsnet_jax.video.resample import SampledFrame
-from htsnet_jax.video.sources import Source
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,33 @@ class Segment:
     """That of its middle frame, for a model that sees colour."""
 
 
+class Segmenter:
+    """Takes samples one by one, and gives the segments that are then complete."""
+
+    def __init__(self, footage: Footage) -> None:
+        self._footage, self._count = footage, 0
+        self._recent: deque[SampledFrame] = deque(maxlen=footage.frames)
+
+    def extend(self, samples: Iterable[SampledFrame]) -> Iterator[Segment]:
+        frames, stride = self._footage.frames, self._footage.stride
+        for sample in samples:
+            self._recent.append(sample)
+            self._count += 1
+            if self._count >= frames and (self._count - frames) % stride == 0:
+                yield _segment(list(self._recent))
+
+    def flush(self) -> Iterator[Segment]:
+        """A video shorter than a segment gives one, with its ends repeated."""
+        frames, count = self._footage.frames, self._count
+        if 0 < count < frames:
+            around = np.arange(frames) - frames // 2 + count // 2
+            yield _segment([self._recent[i] for i in around.clip(0, count - 1)])
+
+
 def segments_of(samples: Iterable[SampledFrame], footage: Footage) -> Iterator[Segment]:
-    """A video's segments. A video shorter than a segment gives one, with its ends repeated."""
-    recent: deque[SampledFrame] = deque(maxlen=footage.frames)
-    count = 0
-    for count, sample in enumerate(samples, start=1):
-        recent.append(sample)
-        if count >= footage.frames and (count - footage.frames) % footage.stride == 0:
-            yield _segment(list(recent))
-    if 0 < count < footage.frames:
-        around = np.arange(footage.frames) - footage.frames // 2 + count // 2
-        yield _segment([recent[i] for i in around.clip(0, count - 1)])
+    segmenter = Segmenter(footage)
+    yield from segmenter.extend(samples)
+    yield from segmenter.flush()
 
 
 def _segment(samples: list[SampledFrame]) -> Segment:
@@ -49,8 +65,8 @@ def _segment(samples: list[SampledFrame]) -> Segment:
     return Segment(middle.time_s, np.stack(pixels) if valid else None, colour=middle.colour)
 
 
-def no_valid_segment(source: Source, footage: Footage) -> UserError:
-    message = f"{source.path} has no segment free of gaps and broken frames."
+def no_valid_segment(path: Path | str, footage: Footage) -> UserError:
+    message = f"{path} has no segment free of gaps and broken frames."
     if not footage.interpolate:
         message += (
             f" With footage.interpolate false, it needs {1 / footage.gap_s:g} frames a second."

@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from htsnet_jax.files import hash_files, hash_json
 from htsnet_jax.messages import UserError, log
 from htsnet_jax.video.frame_names import numbered_frames
 from htsnet_jax.video.recorder import clean_name, distinct_names
+from htsnet_jax.video.tree import Tree, entries, is_alias
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg"),
@@ -22,8 +24,6 @@ VIDEO_SUFFIXES = {
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"}
 FEATURE_SUFFIXES = {".npy", ".txt"}
 NORMAL = "normal"
-RESULTS_RECORD = "provenance.json"
-"""It marks a folder of results, whose clips are not footage."""
 _CROP = re.compile(r"(?P<name>.+)(?:__|(?<=_i3d)_)(?P<crop>[0-9]{1,2})")
 _SIDECARS = {
     ".csv",
@@ -39,7 +39,8 @@ _SIDECARS = {
     ".mat",
     ".idx",
 }
-_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+_CAPTURE = "-capture"
+_SNAPSHOTS = re.compile(r"snap(?:shot)?s?|thumb(?:nail)?s?|previews?|stills|pics?|pictures", re.I)
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,16 @@ class Source:
         return self.category not in (None, NORMAL)
 
     def pictures(self) -> list[Path]:
-        """The files of a frame folder."""
-        return [path for path in entries(self.path) if path.suffix.lower() in IMAGE_SUFFIXES]
+        """The files of a frame folder. ZoneMinder keeps other pictures beside its captures."""
+        found = [path for path in entries(self.path) if path.suffix.lower() in IMAGE_SUFFIXES]
+        return [path for path in found if path.stem.endswith(_CAPTURE)] or found
+
+    @property
+    def is_numbered(self) -> bool:
+        """True for an event of ZoneMinder's, whose id may look like a time."""
+        if self.path.stem == f"{self.path.parent.name}-video":
+            return True
+        return self.path.name.isdecimal() and any(self.path.glob(f"*{_CAPTURE}.jpg"))
 
     def timed_digest(self) -> str:
         """A hash of the content, and of any rate that replaces a video file's timestamps."""
@@ -94,25 +103,17 @@ class Source:
         return hash_json([*self._hashed[self.path], float(self.fps or 0)])
 
 
-def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts clip2 before clip10."""
-    parts = re.split(r"([0-9]+)", name.casefold())
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
-
-
-def entries(folder: Path) -> list[Path]:
-    """A folder's contents in natural order, without what file managers leave behind."""
-    kept = (p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in _CLUTTER)
-    return sorted(kept, key=lambda path: natural_key(path.name))
+def has_video_suffix(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
 
 
 def is_video_file(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES and not (path.is_dir() or path.is_fifo())
+    return has_video_suffix(path.name) and not (path.is_dir() or path.is_fifo())
 
 
 def is_frame_folder(path: Path) -> bool:
     """True for a folder of images alone. Images beside videos or folders are thumbnails."""
-    if not path.is_dir():
+    if not (path.is_dir() and os.access(path, os.R_OK | os.X_OK)):
         return False
     inside = entries(path)
     return any(p.suffix.lower() in IMAGE_SUFFIXES for p in inside) and not any(
@@ -184,16 +185,32 @@ def subfolders(folder: Path) -> list[Path]:
 
 def sources_below(folder: Path, fps: float | None, depth: float = math.inf) -> list[Source]:
     """The videos in a folder and in the folders below it, without UCSD's masks or our results."""
-    here = sources_in(folder, None, fps)
-    masks = {f"{source.name}_gt" for source in here}
-    inner = [p for p in subfolders(folder) if not (p / RESULTS_RECORD).exists()] if depth else []
-    deeper = [source for path in inner for source in sources_below(path, fps, depth - 1)]
-    return [source for source in here if source.name not in masks] + deeper
+    found: list[Source] = []
+    frame_folders: set[Path] = set()
+    for inner in Tree(folder).folders(depth):
+        if inner not in frame_folders:
+            here = sources_in(inner, None, fps)
+            frame_folders.update(source.path for source in here if not source.has_timestamps)
+            masks = {f"{source.name}_gt" for source in here}
+            found += [source for source in here if source.name not in masks]
+    if any(source.has_timestamps for source in found):
+        return [source for source in found if not _holds_snapshots(source, folder)]
+    return found
 
 
-def find_inputs(paths: Iterable[Path], fps: float | None) -> list[Source]:
+def _holds_snapshots(source: Source, root: Path) -> bool:
+    """True for a folder of the single pictures that a recorder keeps beside its videos."""
+    folders = source.path.relative_to(root).parts
+    return any(map(_SNAPSHOTS.fullmatch, folders)) and source.path.is_dir()
+
+
+Found = tuple[Source, Path]
+"""A video, and the folder under which it was found."""
+
+
+def find_videos(paths: Iterable[Path], fps: float | None) -> list[Found]:
     """Video files, frame folders, and all of these under any other folder."""
-    found: dict[Path, tuple[Source, Path]] = {}
+    found: dict[Path, Found] = {}
     for path in paths:
         if path.is_fifo() or path.is_char_device() or str(path) == "-":
             raise UserError(f"{path} is a stream. `htsnet watch` scores those.")
@@ -208,16 +225,25 @@ def find_inputs(paths: Iterable[Path], fps: float | None) -> list[Source]:
             sources, root = sources_below(path, fps), path
         if not sources:
             raise UserError(f"{path} holds no video file and no folder of frames.")
+        # Of a file and a link to it, the file counts.
+        sources.sort(key=lambda source: not is_alias(source.path, root))
         found |= {source.path.resolve(): (source, root) for source in sources}
-    return named_by_paths(list(found.values()))
+    return list(found.values())
 
 
-def named_by_paths(found: Sequence[tuple[Source, Path]]) -> list[Source]:
-    """Gives each video, which was found under a folder, a name that no other has."""
+def find_inputs(paths: Iterable[Path], fps: float | None) -> list[Source]:
+    return named_by_paths(find_videos(paths, fps))
+
+
+def with_path_names(found: Sequence[Found]) -> list[Source]:
+    """Gives each video a name that no other has, unless they differ only in their extensions."""
     depths = [max(0, len(source.path.parts) - len(root.parts) - 1) for source, root in found]
     names = distinct_names([(s.path, s.name, n) for (s, _), n in zip(found, depths, strict=True)])
-    named = [replace(source, name=name) for (source, _), name in zip(found, names, strict=True)]
-    return require_distinct_names(named)
+    return [replace(source, name=name) for (source, _), name in zip(found, names, strict=True)]
+
+
+def named_by_paths(found: Sequence[Found]) -> list[Source]:
+    return require_distinct_names(with_path_names(found))
 
 
 def digest_of(sources: Iterable[Source]) -> str:

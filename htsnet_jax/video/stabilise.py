@@ -55,7 +55,7 @@ class Stabiliser:
         if time_s - self._points_s >= _POINTS_S:
             self._points, self._points_s = _Reference(frame).index, time_s
         if self._last:
-            (step, bands), error = self._step(self._last[0], frame), self._error
+            (step, bands), error = self._step(self._last[0], frame), self._error.copy()
             fade = np.exp((self._last[1] - time_s) / _SETTLE_S)
             error[4] *= np.exp(step[3])
             self._error, self._bands = (error + step) * fade, (self._bands + bands) * fade

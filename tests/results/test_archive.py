@@ -10,10 +10,10 @@ from PIL import Image
 
 import htsnet_jax
 from htsnet_jax.datasets.demo import render
-from htsnet_jax.results.archive import archive
 from htsnet_jax.results.outcome import Outcome, Summary
 from htsnet_jax.results.report.page import write_page
 from htsnet_jax.scoring.events import Event, with_clock
+from htsnet_jax.scoring.tracker import Tracker
 from htsnet_jax.video.decode import read_frames
 from htsnet_jax.video.sources import Source
 from tests.helpers import (
@@ -38,14 +38,14 @@ def whole(trained, tmp_path_factory):
 
 @pytest.fixture
 def scored(monkeypatch):
-    """The names of the videos that have been scored."""
-    names, score = [], archive.score_frames
+    """The names of the videos that have been read for scoring."""
+    names, add = [], Tracker.add
 
-    def counting(model, source, *rest):
+    def counting(tracker, source, *rest, **more):
         names.append(source.name)
-        return score(model, source, *rest)
+        return add(tracker, source, *rest, **more)
 
-    monkeypatch.setattr(archive, "score_frames", counting)
+    monkeypatch.setattr(Tracker, "add", counting)
     return names
 
 
@@ -74,25 +74,26 @@ def test_nights_add_up_to_one_predict_and_cost_only_their_own_files(
     assert Page(tmp_path / "out/report.html").tags.count("video") == len(whole.events)
 
 
-def test_a_file_that_grew_and_a_kill_cost_one_file_each(
+def test_a_file_that_grew_and_a_kill_cost_only_the_files_since_the_last_save(
     trained, whole, tmp_path, scored, monkeypatch
 ):
     htsnet_jax.predict(trained, record(tmp_path / "in", [0, 1], DAY[:110]), tmp_path / "out")
     record(tmp_path / "in", [1, 2, 3])
-    score = archive.score_frames
+    add = Tracker.add
 
-    def killed(model, source, *rest):
+    def killed(tracker, source, *rest):
         if source.name.endswith("00.08"):
             raise SystemExit
-        return score(model, source, *rest)
+        return add(tracker, source, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(archive, "score_frames", killed)
+        patch.setattr(Tracker, "add", killed)
         htsnet_jax.predict(trained, tmp_path / "in", tmp_path / "out")
     with (tmp_path / "out/scores.csv").open("a") as file:
         file.write("half a ro")
     htsnet_jax.predict(trained, tmp_path / "in", tmp_path / "out")
-    assert [name[-5:] for name in scored] == ["59.44", "59.52", "59.52", "00.00", "00.08"]
+    again = ["59.52", "00.00"]
+    assert [name[-5:] for name in scored] == ["59.44", "59.52", *again, *again, "00.08"]
     assert tables(tmp_path / "out") == tables(whole.out)
 
 
@@ -183,7 +184,7 @@ def test_a_month_of_results_is_a_small_page_with_a_timeline_for_each_day(tmp_pat
     rng, summaries, events = np.random.default_rng(0), [], []
     for hour in range(31 * 24):
         start, peaks = datetime(2024, 3, 1) + timedelta(hours=hour), rng.random(180).tolist()
-        summaries.append(Summary(f"v{hour}", 90_000, 3601.0, 0.9, peaks, None, [], start, "yard"))
+        summaries.append(Summary(f"v{hour}", 90_000, 3601.0, 0.9, peaks, start, "yard"))
         events.append(with_clock(Event(f"v{hour}", 1, 9, 1800.0, 1809.0, 2, 0.9, hour), start))
     write_page(
         tmp_path / "a.html", Outcome(tmp_path, [], 0.5, events, run="r", summaries=summaries), {}

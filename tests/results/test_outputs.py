@@ -1,8 +1,8 @@
 """Batches, the report, the overlay and calibration."""
 
-import errno
 import re
 import shutil
+import sqlite3
 
 import numpy as np
 import pytest
@@ -51,16 +51,16 @@ def test_a_batch_goes_on_past_a_bad_file_and_names_stay_text(trained, tmp_path, 
 
 def test_a_full_disk_leaves_the_old_results_or_none(trained, scene, tmp_path, monkeypatch, capsys):
     def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+        raise sqlite3.OperationalError("database or disk is full")
 
     command = "predict", "--run", trained, scene / "test/cart2"
     assert run(*command, "--no-report", "--out", tmp_path / "old") == 0
     before = (tmp_path / "old/scores.csv").read_bytes()
     assert not (tmp_path / "old/report.html").exists()
-    monkeypatch.setattr(store, "save_video", full)
+    monkeypatch.setattr(store, "video_to_bytes", full)
     for out in ("old", "new"):
         assert run(*command, scene / "test/walk3", "--out", tmp_path / out) == 2
-    assert "No space left" in capsys.readouterr().err
+    assert "disk is full" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [tmp_path / "old"]
     assert (tmp_path / "old/scores.csv").read_bytes() == before
 
@@ -111,7 +111,7 @@ def test_a_chart_keeps_a_peak_of_one_frame():
 def test_the_threshold_falls_until_one_more_alarm_would_sound(allowed, expected):
     scores = np.array([0.1, 0.9, 0.8, 0, 0.6, 0.7, 0, 0, 0.5, 0.5] + [0] * 50)
     video = FrameScores("a", np.arange(60.0), scores, centres=np.arange(60))
-    threshold = threshold_for([video], allowed, 2)
+    threshold = threshold_for([video], allowed, lambda level: len(find_events(video, level, 2)))
     assert len(find_events(video, threshold, 2)) == allowed
     assert threshold <= expected
 

@@ -14,7 +14,7 @@ import htsnet_jax
 from htsnet_jax import UserError
 from htsnet_jax.runs.checkpoints import Checkpoints
 from htsnet_jax.runs.folder import RunFolder
-from htsnet_jax.scoring.videos import score_video
+from htsnet_jax.scoring.tracker import score_video
 from htsnet_jax.video.sources import Source
 from tests.helpers import ROOT, run, saved_step, write_features, zero
 

@@ -12,7 +12,7 @@ from htsnet_jax.datasets.demo import render
 from htsnet_jax.datasets.in_memory import dataset_in_memory
 from htsnet_jax.datasets.layout import find_dataset
 from htsnet_jax.runs.folder import RunFolder
-from htsnet_jax.scoring.videos import score_video
+from htsnet_jax.scoring.tracker import score_video
 from htsnet_jax.training import calibration
 from htsnet_jax.training.data.selection import VariedSample, farthest_points, hold_out
 from htsnet_jax.training.data.training_set import prepare

@@ -7,7 +7,7 @@ from htsnet_jax import UserError
 from htsnet_jax.config import Footage
 from htsnet_jax.video.features import read_features, row_edges
 from htsnet_jax.video.input_spec import InputKind, InputSpec
-from htsnet_jax.video.readers import open_reader
+from htsnet_jax.video.readers import reader_for
 from htsnet_jax.video.sources import Source, find_inputs
 
 ROWS = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
@@ -63,7 +63,7 @@ def test_a_faulty_file_is_named(tmp_path, content, message):
     path.touch() if content is None else np.save(path, content)
     with pytest.raises(UserError, match=f"bad.npy {message}"):
         spec = InputSpec(InputKind.FEATURES, crops=1, feature_dim=3)
-        open_reader(Source("bad", path), spec, Footage())
+        reader_for(spec, Footage()).read(Source("bad", path))
 
 
 def test_rows_map_to_frames(tmp_path):

@@ -14,7 +14,7 @@ from htsnet_jax.config import Footage
 from htsnet_jax.datasets.demo import render, write_frames
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.video.input_spec import InputKind, InputSpec
-from htsnet_jax.video.readers import VideoReader
+from htsnet_jax.video.readers import VideoReader, whole_video
 from htsnet_jax.video.sources import Source
 from tests.helpers import STREAMED, Page, read_csv, read_samples, run, tiny, write_video
 
@@ -55,12 +55,13 @@ def test_every_frame_is_examined_or_listed_with_its_number_and_time(tmp_path_fac
     path = tmp_path_factory.mktemp("clip") / "a.mkv"
     write_video(path, shown_at(times)[pictures], times=times, qp="0")
     spec, footage = InputSpec(InputKind.FRAMES, 5, (16, 32)), Footage(stabilise=False)
-    reader = VideoReader(Source("a", path), spec, footage, None)
-    examined = [s for s in reader if s.values is not None and s.shows_motion]
+    reader = VideoReader(spec, footage, None)
+    segments = whole_video(reader, Source("a", path))
+    examined = [s for s in segments if s.values is not None and s.shows_motion]
     np.testing.assert_allclose(reader.times, times, atol=1e-6)
 
     listed = np.zeros(len(times), bool)
-    for fault in reader.faults():
+    for fault in reader.faults("a"):
         listed[fault.start_frame - 1 : fault.end_frame] = True
         ends = times[[fault.start_frame - 1, fault.end_frame - 1]]
         np.testing.assert_allclose([fault.start_s, fault.end_s], ends, atol=1e-6)

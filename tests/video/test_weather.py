@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from htsnet_jax.config import Training
 from htsnet_jax.datasets.demo import render, write_frames
-from htsnet_jax.scoring.events import threshold_for
+from htsnet_jax.scoring.events import find_events, threshold_for
 from htsnet_jax.training.synthetic.weather import disturb
 from htsnet_jax.video.stabilise import Stabiliser
 from tests.helpers import read_csv, read_samples, write_video
@@ -134,7 +134,7 @@ def test_a_dark_or_blank_picture_is_a_fault(score, tmp_path, level):
     assert (fault.kind, events, video.other_camera) == ("dark", [], None)
     np.testing.assert_allclose([fault.start_frame, fault.end_frame], [41, 110], atol=2)
     # It sets no threshold, and is not trained on.
-    assert threshold_for([video], 1, 2) < 0.5
+    assert threshold_for([video], 1, lambda level: len(find_events(video, level, 2))) < 0.5
     assert not any(sample.trainable for sample in read_samples(path)[0][20:55])
 
     video, events = score(write_video(path, clip[40:110]))

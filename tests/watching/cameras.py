@@ -67,9 +67,11 @@ class _Camera(socketserver.StreamRequestHandler):
 
 
 @contextmanager
-def camera(scheme, videos):
-    """Yields its URL."""
+def camera(scheme, videos, tls=None):
+    """Yields its URL. `tls` is the server's SSL context."""
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Camera) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.videos, server.daemon_threads = list(videos), True
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield f"{scheme}://user:{PASSWORD}@127.0.0.1:{server.server_address[1]}/live"

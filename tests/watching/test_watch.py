@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections import deque
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -18,16 +19,17 @@ import htsnet_jax
 from htsnet_jax import UserError
 from htsnet_jax.config import with_settings
 from htsnet_jax.datasets.demo import render
+from htsnet_jax.results.archive.archive import Archive
 from htsnet_jax.results.score_files import fields_of
 from htsnet_jax.runs.folder import RunFolder
 from htsnet_jax.scoring import live
 from htsnet_jax.scoring.live import LiveEvents
 from htsnet_jax.scoring.stream import TrainedModel
-from htsnet_jax.scoring.videos import score_video
+from htsnet_jax.scoring.tracker import score_video
 from htsnet_jax.video.arrays import array_source
+from htsnet_jax.video.decode import read_frames
 from htsnet_jax.video.decode.frame import Frame, ImagePicture
-from htsnet_jax.video.decode.streams import open_stream, stream_frames, stream_name
-from htsnet_jax.video.readers import VideoReader
+from htsnet_jax.video.decode.streams import Closed, Connection, stream_name
 from htsnet_jax.video.sources import Source
 from htsnet_jax.watching import folder, stream
 from tests.helpers import DAY, ROOT, contents, read_csv, record, run, tables, write_video
@@ -65,9 +67,9 @@ def test_a_long_stream_gives_a_file_s_events_and_faults_early(trained):
     frames[2050:2250, 40:64, 50:80] = 10
     model, source = RunFolder.open(trained).model(), array_source("a", frames, 10)
     expected, events = score_video(model, source)
-    reader, found = model.read(source), {"start": [], "end": [], "fault": []}
-    for kind, item in LiveEvents(model, "a", reader, None):
-        found[kind].append((item, reader.times[-1]))
+    found = {"start": [], "end": [], "fault": []}
+    for kind, item in (live_events := LiveEvents(model, "a", read_frames(source), None)):
+        found[kind].append((item, live_events.tracker.reader.times[-1]))
     assert {event.cue for event in events} == {"motion", "appearance"}
     for (ended, _), event in zip(found["end"], events, strict=True):
         assert fields_of(ended) == pytest.approx(fields_of(event), abs=1e-3)
@@ -103,7 +105,7 @@ def entries_in(thing):
 def test_a_stream_s_memory_stops_growing(trained, monkeypatch):
     # Shorter than by default, so that a few minutes show the steady state.
     monkeypatch.setattr(live, "_KEPT_S", 10.0)
-    monkeypatch.setattr("htsnet_jax.video.camera._RECENT_CHECKS", 4)
+    monkeypatch.setattr("htsnet_jax.scoring.tracker._CONTEXT_S", 3.0)
     run = RunFolder.open(trained)
     config = with_settings(run.config, {"appearance.accept_after_s": 10, "appearance.join_s": 5})
     model, lap, held = replace(run, config=config).model(), render(1, 384, "runner", (50, 90)), []
@@ -115,9 +117,7 @@ def test_a_stream_s_memory_stops_growing(trained, monkeypatch):
                 held.append(entries_in(events))
             yield Frame(number / 10, 0.0, ImagePicture(Image.fromarray(lap[number % len(lap)])))
 
-    spec, source = model.detector.spec, Source("a", ROOT)
-    reader = VideoReader(source, spec, config.footage, model.backgrounds, frames())
-    events = LiveEvents(model, "a", reader, None)
+    events = LiveEvents(model, "a", frames(), None)
     kinds = [kind for kind, _ in events]
     assert min(kinds.count("end"), kinds.count("fault")) >= 6
     # Keeping anything of each segment would add 96 entries in each lap.
@@ -139,9 +139,13 @@ def test_a_pipe_gives_predict_s_events(trained, video, score, tmp_path):
 
 @pytest.mark.parametrize("scheme", ["http", "rtsp"])
 def test_a_camera_s_frames_have_their_own_times(video, scheme):
-    stop = threading.Event()
-    with camera(scheme, [video]) as url, open_stream(url, stop) as container:
-        times = [frame.time_s for frame in stream_frames(container, "a", None, stop)]
+    times = []
+    with camera(scheme, [video]) as url, closing(Connection(url, None, None)) as connection:
+        while not isinstance(item := connection.next(), Closed):
+            if item:
+                decoder = item.decoder
+                times += [frame.time_s for frame in decoder.frames(item.packet)]
+    times += [frame.time_s for frame in decoder.frames(None)]
     np.testing.assert_allclose(times, np.arange(len(DAY)) / 10, atol=1e-6)
 
 
@@ -164,32 +168,14 @@ def test_a_camera_that_is_cut_and_restored(trained, video, score, tmp_path, capl
     assert PASSWORD not in f"{lines}{caplog.text}{contents(tmp_path)}"
 
 
-def test_a_gap_begins_at_the_last_picture_and_not_when_the_silence_is_noticed(monkeypatch):
-    watch, now = stream.StreamWatch(None, "http://127.0.0.1", None, threading.Event()), [100.0]
-    clock = {"monotonic": lambda: now[0], "thread_time": lambda: 0.0}
-    monkeypatch.setattr(stream, "time", type("Clock", (), clock))
-
-    def frames():
-        for i in range(50):
-            now[0] += 10 if i == 48 else 0.1
-            yield Frame(i / 10, 0.0, None)
-
-    list(watch._paced(frames()))
-    _, gap = watch._gap(resumed=False)
-    assert gap.end_s - gap.start_s == pytest.approx(10, abs=0.5)
-
-
 def test_a_slow_machine_says_so_and_skips_ahead(trained, video, monkeypatch, caplog):
     clock, stop = iter(range(10**6)), threading.Event()
-    monkeypatch.setattr(
-        stream,
-        "time",
-        type("Slow", (), {"monotonic": clock.__next__, "thread_time": time.thread_time}),
-    )
+    slow = {"monotonic": clock.__next__, "thread_time": time.thread_time, "time": time.time}
+    monkeypatch.setattr(stream, "time", type("Slow", (), slow))
     with camera("http", [video, video]) as url:
         gap = next(x for x in htsnet_jax.watch(trained, url, stop=stop) if x["type"] == "fault")
     assert "s behind" in caplog.text
-    assert gap["start_frame"] < 50 and gap["end_s"] - gap["start_s"] > 30
+    assert gap["start_frame"] < 50 and gap["kind"] == "not_examined"
 
 
 @pytest.mark.parametrize("scheme", ["http", "rtsp"])
@@ -230,11 +216,13 @@ def test_a_filling_folder_gives_predict_s_results(trained, tmp_path, monkeypatch
     monkeypatch.setattr(folder, "_POLL_S", 0.05)
     out, stop = tmp_path / "out", threading.Event()
 
+    added, add = threading.Semaphore(0), Archive.add
+    monkeypatch.setattr(Archive, "add", lambda *arguments: (add(*arguments), added.release()))
+
     def recorder():
         for part in range(4):
             record(tmp_path / "in", [part])
-            while not (out / f"videos/{part + 1}.npz").exists() and not stop.is_set():
-                time.sleep(0.02)
+            added.acquire()
         stop.set()
 
     (tmp_path / "in").mkdir()

@@ -13,7 +13,7 @@ from htsnet_jax.datasets.labels.per_frame import load_array, truth_from_flags, t
 from htsnet_jax.datasets.labels.truth import Labels, Range, Truth
 from htsnet_jax.files import read_lines
 from htsnet_jax.messages import UserError
-from htsnet_jax.video.sources import entries
+from htsnet_jax.video.tree import entries
 
 _NUMBER = r"[0-9]{1,9}"
 UCF_CRIME = re.compile(

@@ -20,7 +20,8 @@ from htsnet_jax.video.clock import true_ranges
 from htsnet_jax.video.decode import count_frames
 from htsnet_jax.video.features import count_rows
 from htsnet_jax.video.frame_names import numbered_frames
-from htsnet_jax.video.sources import NORMAL, Source, is_frame_folder, natural_key
+from htsnet_jax.video.sources import NORMAL, Source, is_frame_folder
+from htsnet_jax.video.tree import natural_key
 
 MASK_FILE = "masks.npz"
 _MAX_BYTES = 2**31

@@ -17,7 +17,7 @@ from htsnet_jax.datasets.labels.per_frame import (
 from htsnet_jax.datasets.labels.truth import Labels, Range, Truth
 from htsnet_jax.files import hash_files
 from htsnet_jax.messages import UserError
-from htsnet_jax.video.sources import entries
+from htsnet_jax.video.tree import entries
 
 LABEL_FILE = re.compile(
     r".*annotations?(_for_testing_videos)?\.txt|gt(?!_label|_segment)([-_].*)?\.npy"

@@ -11,7 +11,8 @@ from htsnet_jax.datasets.benchmarks import video_name
 from htsnet_jax.files import hash_json
 from htsnet_jax.messages import UserError, log
 from htsnet_jax.video.recorder import clean_name
-from htsnet_jax.video.sources import FEATURE_SUFFIXES, VIDEO_SUFFIXES, Source, natural_key
+from htsnet_jax.video.sources import FEATURE_SUFFIXES, VIDEO_SUFFIXES, Source
+from htsnet_jax.video.tree import natural_key
 
 _OVERRUN_FRAMES = 16
 _OVERRUN_S = 1.0

@@ -9,16 +9,26 @@ import numpy as np
 
 from htsnet_jax.config import Config
 from htsnet_jax.csv_files import read_csv_rows
+from htsnet_jax.results.archive.entry import Entry, Origin
+from htsnet_jax.results.archive.store import Store
 from htsnet_jax.results.score_files import EVENTS, FAULTS, SCORES, read_scores
-from htsnet_jax.scoring.events import Event
-from htsnet_jax.scoring.fragments import Fragments
 from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.video.faults import Fault
 
 _RANGE = ("video", "start_frame", "end_frame")
 
 
-def stored_videos(out: Path, config: Config, is_video: bool) -> Iterator[FrameScores]:
+def take_over(out: Path, digests: dict[str, str], store: Store) -> None:
+    """It also reads the folder of an evaluation without labels."""
+    model, patterns = store.model, _stored_patterns(out)
+    for video in _stored_videos(out, model.config, model.detector.spec.is_video):
+        origin = Origin(digests.get(video.video, ""))
+        recording = origin.recording(video.video, store.times)
+        store.add(Entry(video.video, origin, recording.camera, recording.start, video.end_s))
+        store.put(video, patterns[video.video])
+
+
+def _stored_videos(out: Path, config: Config, is_video: bool) -> Iterator[FrameScores]:
     peaks, faults = defaultdict(list), defaultdict(list)
     for row in read_csv_rows(out / SCORES, ("video", "peak_x", "peak_y")):
         if row.cells["peak_x"]:
@@ -35,23 +45,13 @@ def stored_videos(out: Path, config: Config, is_video: bool) -> Iterator[FrameSc
         yield replace(video, peaks=own, centres=centres, faults=faults[video.video])
 
 
-def stored_patterns(out: Path) -> dict[str, list[tuple[int, int, str]]]:
+def _stored_patterns(out: Path) -> dict[str, list[tuple[int, int, str]]]:
     """For each video, its events' first and last frames and their classes."""
     found = defaultdict(list)
     for row in read_csv_rows(out / EVENTS, (*_RANGE, "pattern")) if (out / EVENTS).exists() else ():
         first, last = map(row.whole_number, _RANGE[1:])
         found[row.cells["video"]].append((first, last, row.cells["pattern"]))
     return found
-
-
-def named(fragments: Fragments, patterns: list[tuple[int, int, str]]) -> Fragments:
-    """Gives each fragment the class of a stored event that it overlaps."""
-
-    def name(event: Event) -> Event:
-        own = (p for a, b, p in patterns if a <= event.end_frame and event.start_frame <= b)
-        return replace(event, pattern=next(own, ""))
-
-    return replace(fragments, found=[f._replace(event=name(f.event)) for f in fragments.found])
 
 
 def _centres(video: FrameScores, config: Config) -> np.ndarray:

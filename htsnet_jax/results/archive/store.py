@@ -1,175 +1,294 @@
-"""The stored scores of a result folder, under OUT/videos/.
+"""The stored results of a folder, in one SQLite file. The folder's other files are views of it.
 
-Each video is saved as soon as it is scored. The index only spares reading all of those files, so
-after a kill it is completed from them.
+Every query goes by an index, so adding a night costs the same after a year as on the first day.
 """
 
 import json
-import os
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
+from zipfile import BadZipFile
 
-from htsnet_jax import migrations
-from htsnet_jax.files import lock_or_refuse, read_record, write_json, write_text
 from htsnet_jax.messages import UserError
-from htsnet_jax.results.archive import format_1
-from htsnet_jax.results.archive.entry import Entry, Origin, load_entry, load_video, save_video
-from htsnet_jax.results.folder import REPORT
+from htsnet_jax.results.archive.entry import (
+    Entry,
+    Origin,
+    fragments_to_json,
+    video_from_bytes,
+    video_to_bytes,
+)
 from htsnet_jax.results.outcome import Summary
-from htsnet_jax.results.score_files import EVENTS, FAULTS, SCORES, write_scores
-from htsnet_jax.runs.checkpoints import hash_weights
-from htsnet_jax.scoring.fragments import Fragments, find_fragments
+from htsnet_jax.scoring.fragments import START, find_fragments
 from htsnet_jax.scoring.frames import FrameScores
+from htsnet_jax.scoring.snapshots import Snapshot
 from htsnet_jax.scoring.stream import TrainedModel
-from htsnet_jax.video.sources import RESULTS_RECORD
+from htsnet_jax.video.recorder import NAME_RESOLUTION_S, TimeOptions
 
-_STORE, _INDEX, _LOCK = "videos", "index.json", "lock"
-_EARLIER_REPORT = "report-earlier.html"
+HOUR_S, UNDATED = 3600, -1
+"""The second is the hour under which videos with no clock time are counted."""
+
+_COMMIT_EVERY_S = 2.0
+_KEPT_SNAPSHOTS = 16
+_SCHEMA = """
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE videos (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    folded_name TEXT NOT NULL,
+    camera TEXT NOT NULL,
+    begins REAL,
+    previous TEXT,
+    added REAL NOT NULL,
+    told INTEGER NOT NULL, -- 0 until `watch` has told all of its events and faults.
+    entry TEXT NOT NULL,
+    frames INTEGER NOT NULL DEFAULT 0, -- 0 until it has scores.
+    peak REAL,
+    peaks TEXT,
+    fragments TEXT,
+    faults TEXT,
+    other_camera TEXT,
+    csv_end INTEGER -- The byte at which its rows in scores.csv end, once they are written.
+);
+CREATE INDEX by_name ON videos (folded_name);
+CREATE INDEX by_time ON videos (camera, begins);
+CREATE INDEX by_previous ON videos (previous);
+CREATE INDEX undated ON videos (id) WHERE begins IS NULL;
+CREATE INDEX untold ON videos (id) WHERE NOT told;
+CREATE INDEX unwritten ON videos (id) WHERE csv_end IS NULL;
+CREATE INDEX alarming ON videos (id) WHERE fragments IS NOT NULL;
+CREATE INDEX faulty ON videos (id) WHERE faults IS NOT NULL;
+CREATE TABLE scores (id INTEGER PRIMARY KEY REFERENCES videos ON DELETE CASCADE, arrays BLOB);
+CREATE TABLE files (
+    path TEXT PRIMARY KEY, stamp TEXT NOT NULL, id INTEGER REFERENCES videos ON DELETE SET NULL
+) WITHOUT ROWID;
+CREATE INDEX by_video ON files (id);
+CREATE TABLE unread (path TEXT PRIMARY KEY, name TEXT NOT NULL, origin TEXT NOT NULL);
+CREATE TABLE snapshots (id INTEGER UNIQUE REFERENCES videos ON DELETE CASCADE, tracker BLOB);
+-- The summary of the videos that begin in each hour. It is NULL while it is out of date.
+CREATE TABLE hours (camera TEXT, hour INTEGER, summary TEXT, PRIMARY KEY (camera, hour));
+"""
 
 
-class Store(Sequence[FrameScores]):
-    """As a sequence, it reads each video's scores when they are asked for."""
+@contextmanager
+def connect(path: Path, create: bool = False) -> Iterator[sqlite3.Connection]:
+    """What is not committed when it ends is undone. A damaged file is refused, and kept."""
+    database = None
+    try:
+        database = sqlite3.connect(
+            f"{path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}",
+            uri=True,
+            check_same_thread=False,
+        )
+        # The default journal stays, since WAL does not work on a network file system.
+        database.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL;")
+        if create:
+            database.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+        yield database
+    except (sqlite3.DatabaseError, BadZipFile) as error:
+        if isinstance(error, sqlite3.OperationalError) and "no such" not in str(error):
+            raise UserError(f"{path} cannot be used: {error}. What it holds is kept.") from None
+        raise UserError(
+            f"{path} is damaged ({error}). Restore it from a backup, or choose another --out."
+        ) from None
+    finally:
+        if database:
+            database.close()
 
-    def __init__(self, out: Path, model: TrainedModel) -> None:
-        self.out, self.folder, self.model = out, out / _STORE, model
-        self.entries: dict[str, Entry] = {}
-        """By name, in the order in which they were stored."""
-        self.unread: dict[str, Origin] = {}
-        """The videos that could not be scored, by name."""
-        self.date_order: str | None = None
-        self._method = hash_weights(model.variables)
-        self._rows: list[list[int]] = []
-        """The number of each video in scores.csv, and the byte at which its rows end."""
-        self._next = 1
 
-    @staticmethod
-    @contextmanager
-    def open(out: Path, model: TrainedModel) -> Iterator["Store"]:
-        """Locks the folder. If it is new and gets no video, it is removed again."""
-        store, existed = Store(out, model), out.exists()
-        ours = [_STORE] if (store.folder / _LOCK).exists() else []
-        record = read_record(out, RESULTS_RECORD, "results", ours)
-        if record and (record["method"] != store._method or record["labels"]):
-            what = "labelled test videos" if record["labels"] else "another run or method"
-            raise UserError(f"{out} holds results for {what}. Choose another --out.")
-        if record and "format" in record:
-            migrations.format_of(out, record)
-        store.folder.mkdir(parents=True, exist_ok=True)
-        busy = f"{out} is in use by another job. Wait for it to end."
-        lock = lock_or_refuse(store.folder / _LOCK, busy)
-        try:
-            with lock:
-                store._read(record)
-                yield store
-        finally:
-            if not record and not store.entries:
-                (out / RESULTS_RECORD).unlink(missing_ok=True)
-                shutil.rmtree(store.folder if existed else out, ignore_errors=True)
+class Store:
+    def __init__(self, path: Path, database: sqlite3.Connection, model: TrainedModel) -> None:
+        self.path, self.database, self.model = path.resolve(), database, model
+        self.times = TimeOptions(**self._setting("times", {}))
+        self.watched = False
+        """Whether `watch` is to tell of what is stored from now on."""
+        self._committed = time.monotonic()
+        # A killed command may have read videos that it had no scores for yet.
+        for (name,) in self.rows("SELECT name FROM videos WHERE csv_end IS NULL AND NOT frames"):
+            self.remove(name)
 
-    def __len__(self) -> int:
-        return len(self.entries)
+    def rows(self, query: str, *values: Any) -> list[Any]:
+        return self.database.execute(query, values).fetchall()
 
-    @overload
-    def __getitem__(self, index: int) -> FrameScores: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[FrameScores]: ...
-    def __getitem__(self, index: int | slice) -> Any:
-        chosen = list(self.entries.values())[index]
-        return [*map(self.load, chosen)] if isinstance(chosen, list) else self.load(chosen)
+    def value(self, query: str, *values: Any) -> Any:
+        """The first column of the first row, or None."""
+        row = self.database.execute(query, values).fetchone()
+        return row and row[0]
 
-    def __iter__(self) -> Iterator[FrameScores]:
-        return map(self.load, list(self.entries.values()))
+    def commit(self, now: bool = True) -> None:
+        """Unless `now`, it waits until enough work has been done to be worth a sync."""
+        if now or time.monotonic() - self._committed >= _COMMIT_EVERY_S:
+            self.database.commit()
+            self._committed = time.monotonic()
 
-    def load(self, entry: Entry) -> FrameScores:
-        return load_video(self.folder, entry)
+    # Settings.
 
-    @property
-    def next_number(self) -> int:
-        return self._next
+    def _setting(self, name: str, default: Any) -> Any:
+        stored = self.value("SELECT value FROM settings WHERE name = ?", name)
+        return default if stored is None else json.loads(stored)
 
-    def add(self, video: FrameScores, origin: Origin, fragments: Fragments | None = None) -> Entry:
-        """It replaces any video of that name."""
-        fragments = fragments or find_fragments(self.model, video)
-        entry = Entry(self._next, origin, Summary.of(video), self.model.threshold, fragments)
-        save_video(self.folder, entry, video)
-        self._take(entry)
-        return entry
+    def _set(self, name: str, value: Any) -> None:
+        self.rows("INSERT OR REPLACE INTO settings VALUES (?, ?)", name, json.dumps(value))
+
+    def apply_times(self, given: TimeOptions) -> None:
+        """The store remembers each option. If one changes, every video's time is read again."""
+        if (times := self.times.updated(given)) == self.times:
+            return
+        self.times = times
+        self._set("times", asdict(times))
+        self.rows("DELETE FROM hours")
+        for (number,) in self.rows("SELECT id FROM videos"):
+            entry = self._entry_where("id = ?", number)
+            assert entry
+            recording = entry.origin.recording(entry.name, times)
+            self.update(replace(entry, start=recording.start, camera=recording.camera))
 
     def apply_threshold(self) -> None:
-        """Finds the fragments again in the videos that were stored at another threshold."""
-        for name, entry in self.entries.items():
-            if entry.threshold != self.model.threshold:
-                found = find_fragments(self.model, self.load(entry))
-                self.entries[name] = replace(entry, threshold=self.model.threshold, fragments=found)
+        """Finds the fragments again, if they were found at another threshold."""
+        if (threshold := self.model.threshold) == self._setting("threshold", None):
+            return
+        query = "SELECT id, entry FROM videos WHERE peak >= ? OR fragments IS NOT NULL"
+        for number, text in self.rows(query, threshold):
+            place = Entry.from_json(text, self.times).place
+            found = fragments_to_json(find_fragments(self.model, self.video(number), place))
+            self.rows("UPDATE videos SET fragments = ? WHERE id = ?", found, number)
+        self._set("threshold", threshold)
 
-    def save(self) -> None:
-        """Brings scores.csv and the index up to date. Rows that are right are not written again."""
-        path, entries = self.out / SCORES, list(self.entries.values())
-        size, kept = path.stat().st_size if path.exists() else 0, []
-        if self._rows and self._rows[-1][1] == size:
-            for row, entry in zip(self._rows, entries, strict=False):
-                if row[0] != entry.number:
-                    break
-                kept.append(row)
-        self._rows = kept
-        try:
-            self._cut_scores()
-            for entry in entries[len(kept) :]:
-                write_scores(path, [self.load(entry)], append=True)
-                self._rows.append([entry.number, path.stat().st_size])
-        finally:
-            self._cut_scores()
-        index: dict[str, Any] = {"date_order": self.date_order, "rows": self._rows}
-        index["unread"] = {name: asdict(origin) for name, origin in self.unread.items()}
-        index["entries"] = [entry.to_json() for entry in entries]
-        write_text(self.folder / _INDEX, json.dumps(index))
-        self._write_record()
+    # Finding videos.
 
-    def _cut_scores(self) -> None:
-        with suppress(FileNotFoundError):
-            os.truncate(self.out / SCORES, self._rows[-1][1] if self._rows else 0)
+    @property
+    def is_empty(self) -> bool:
+        return self.value("SELECT 1 FROM videos LIMIT 1") is None
 
-    def _write_record(self) -> None:
-        record = {
-            "format": migrations.FORMAT,
-            "method": self._method,
-            "videos": {name: entry.origin.digest for name, entry in self.entries.items()},
-            "labels": None,
-            "files": [EVENTS, FAULTS, REPORT, SCORES],
-        }
-        write_json(self.out / RESULTS_RECORD, record)
+    def _entry_where(self, condition: str, *values: Any) -> Entry | None:
+        text = self.value(f"SELECT entry FROM videos WHERE {condition} LIMIT 1", *values)
+        return text and Entry.from_json(text, self.times)
 
-    def _take(self, entry: Entry) -> None:
-        if earlier := self.entries.pop(entry.name, None):
-            (self.folder / earlier.file).unlink(missing_ok=True)
-        self.entries[entry.name], self._next = entry, max(self._next, entry.number + 1)
+    def entry(self, name: str | None) -> Entry | None:
+        return self._entry_where("name = ?", name)
 
-    def _read(self, record: dict[str, Any] | None) -> None:
-        known: dict[int, Entry] = {}
-        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-            index = json.loads((self.folder / _INDEX).read_bytes())
-            known = {stored["number"]: Entry.from_json(stored) for stored in index["entries"]}
-            self.date_order, self._rows = index["date_order"], index["rows"]
-            self.unread = {name: Origin(**origin) for name, origin in index["unread"].items()}
-            self._next = max(known, default=0) + 1
-        numbers = (path.stem for path in self.folder.glob("*.npz"))
-        for number in sorted(int(stem) for stem in numbers if stem.isdecimal()):
-            self._take(known.get(number) or load_entry(self.folder / f"{number}.npz"))
-        if record and "format" not in record:
-            self._take_over(record["videos"])
-        if not record or "format" not in record:
-            self._write_record()
+    def entry_like(self, name: str) -> Entry | None:
+        """The one whose name differs at most in case."""
+        return self._entry_where("folded_name = ?", name.casefold())
 
-    def _take_over(self, digests: dict[str, str]) -> None:
-        """Stores the videos of a folder of format 1, or of an evaluation without labels."""
-        model, patterns = self.model, format_1.stored_patterns(self.out)
-        for video in format_1.stored_videos(self.out, model.config, model.detector.spec.is_video):
-            if video.video not in self.entries:
-                fragments = format_1.named(find_fragments(model, video), patterns[video.video])
-                self.add(video, Origin(digests.get(video.video, "")), fragments)
-        if (self.out / REPORT).exists():  # Its pictures cannot be made again without the footage.
-            (self.out / REPORT).replace(self.out / _EARLIER_REPORT)
+    def __contains__(self, folded_name: object) -> bool:
+        return self.entry_like(str(folded_name)) is not None
+
+    def entry_at(self, path: str) -> Entry | None:
+        return self._entry_where("id = (SELECT id FROM files WHERE path = ?)", path)
+
+    def stamp_at(self, path: str) -> str | None:
+        return self.value("SELECT stamp FROM files WHERE path = ?", path)
+
+    def latest(self, camera: str, before: float = float("inf")) -> Entry | None:
+        order = "ORDER BY begins DESC, id DESC"
+        return self._entry_where(f"camera = ? AND begins < ? {order}", camera, before)
+
+    def next_after(self, name: str) -> Entry | None:
+        return self._entry_where("previous = ?", name)
+
+    def video(self, number: int) -> FrameScores:
+        return video_from_bytes(self.value("SELECT arrays FROM scores WHERE id = ?", number))
+
+    # Changing them.
+
+    def add(self, entry: Entry) -> None:
+        """Its scores follow with `put`."""
+        columns = "name, folded_name, camera, previous, added, told, entry"
+        names = entry.name, entry.name.casefold(), entry.camera, entry.previous
+        values = *names, time.time(), not self.watched
+        self.rows(f"INSERT INTO videos ({columns}) VALUES (?, ?, ?, ?, ?, ?, '')", *values)
+        self.update(entry)
+        self.note_file(entry.origin, entry.name)
+
+    def update(self, entry: Entry) -> None:
+        values = entry.camera, entry.begins, entry.to_json(), entry.name
+        self.rows("UPDATE videos SET camera = ?, begins = ?, entry = ? WHERE name = ?", *values)
+        self._outdate_hour(entry)
+
+    def note_file(self, origin: Origin, name: str) -> None:
+        """This file holds the named video, so it need not be read again."""
+        query = "INSERT OR REPLACE INTO files SELECT ?, ?, id FROM videos WHERE name = ?"
+        if origin.path:
+            self.rows(query, origin.path, origin.stamp, name)
+        self.rows("DELETE FROM unread WHERE path = ? OR name = ?", origin.path, name)
+
+    def note_unread(self, name: str, origin: Origin) -> None:
+        values = origin.path, name, json.dumps(vars(origin))
+        self.rows("INSERT OR REPLACE INTO unread VALUES (?, ?, ?)", *values)
+
+    def put(self, video: FrameScores, patterns: Iterable[tuple[int, int, str]] = ()) -> None:
+        """Stores a video's scores, or replaces provisional ones. Videos must come in order.
+
+        Format 1 has nothing to classify by, so it gives its events' frames and classes.
+        """
+        entry = self.entry(video.video)
+        assert entry
+        chain, place = entry.name, START
+        if entry.follows and (previous := self.entry(entry.previous)):
+            gap_s = entry.gap_s if entry.gap_s >= NAME_RESOLUTION_S else 0.0
+            chain, place = (
+                previous.chain,
+                previous.end._replace(seconds=previous.end.seconds + gap_s),
+            )
+        self.update(replace(entry, chain=chain, place=place, end=place.after(video, entry.seconds)))
+        summary, fragments = Summary.of(video), find_fragments(self.model, video, place)
+        for first, last, pattern in patterns:
+            for i, fragment in enumerate(fragments):
+                own = place.in_video(fragment.event)
+                if first <= own.end_frame and own.start_frame <= last:
+                    fragments[i] = fragment._replace(event=replace(fragment.event, pattern=pattern))
+        faults, found = [asdict(fault) for fault in video.faults], fragments_to_json(fragments)
+        if self.watched:
+            query = "UPDATE videos SET told = 0 WHERE name = ? AND fragments IS NOT ?"
+            self.rows(query, entry.name, found)
+        self.rows(
+            "UPDATE videos SET frames = ?, peak = ?, peaks = ?, fragments = ?, faults = ?, "
+            "other_camera = ?, csv_end = NULL WHERE name = ?",
+            *(summary.frames, summary.peak, json.dumps(summary.peaks)),
+            found,
+            json.dumps(faults) if faults else None,
+            *(video.other_camera, entry.name),
+        )
+        query = "INSERT OR REPLACE INTO scores SELECT id, ? FROM videos WHERE name = ?"
+        self.rows(query, video_to_bytes(video), entry.name)
+
+    def remove(self, name: str, seen: bool = False) -> None:
+        """If its file counts as `seen`, that is not scored again."""
+        entry, number = self.entry(name), self.value("SELECT id FROM videos WHERE name = ?", name)
+        assert entry
+        if not seen:
+            self.rows("DELETE FROM files WHERE id = ?", number)
+        self.rows("DELETE FROM videos WHERE id = ?", number)
+        following = "SELECT min(id) FROM videos WHERE id > ?"
+        self.rows(f"UPDATE videos SET csv_end = NULL WHERE id = ({following})", number)
+        self._outdate_hour(entry)
+
+    def _outdate_hour(self, entry: Entry) -> None:
+        key = ("", UNDATED) if entry.begins is None else (entry.camera, entry.begins // HOUR_S)
+        self.rows("INSERT OR REPLACE INTO hours VALUES (?, ?, NULL)", *key)
+
+    def mark_told(self, names: Iterable[str]) -> None:
+        self.database.executemany("UPDATE videos SET told = 1 WHERE name = ?", zip(names))
+
+    # Trackers.
+
+    def snapshot(self, name: str) -> Snapshot | None:
+        """The camera's tracker, as it was after reading this video."""
+        query = "SELECT tracker FROM snapshots WHERE id = (SELECT id FROM videos WHERE name = ?)"
+        data = self.value(query, name)
+        return data and Snapshot.from_bytes(data)
+
+    def keep_snapshots(self, camera: str, snapshots: dict[str, Snapshot]) -> None:
+        """They replace the camera's earlier ones, but not those of later footage."""
+        begins = self.value("SELECT begins FROM videos WHERE name = ?", [*snapshots][-1])
+        earlier = "SELECT 1 FROM videos WHERE id = snapshots.id AND camera = ? AND begins <= ?"
+        self.rows(f"DELETE FROM snapshots WHERE EXISTS ({earlier})", camera, begins)
+        for name, snapshot in snapshots.items():
+            query = "INSERT OR REPLACE INTO snapshots SELECT id, ? FROM videos WHERE name = ?"
+            self.rows(query, snapshot.to_bytes(), name)
+        newest = "SELECT rowid FROM snapshots ORDER BY rowid DESC LIMIT ?"
+        self.rows(f"DELETE FROM snapshots WHERE rowid NOT IN ({newest})", _KEPT_SNAPSHOTS)

@@ -1,15 +1,17 @@
 """Lays out the report's charts and timelines, in SVG coordinates from 0 to 100 with y down."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from htsnet_jax.results.outcome import STEP_S, Summary
+from htsnet_jax.results.outcome import STEP_S, Overview, Summary
 from htsnet_jax.scoring.events import Event
+from htsnet_jax.video.cameras import camera_names
 from htsnet_jax.video.clock import true_ranges
 from htsnet_jax.video.faults import Fault
 from htsnet_jax.video.recorder import timestamp
@@ -94,74 +96,65 @@ class Day:
     ticks: list[tuple[float, str]]
 
 
-def day_timelines(summaries: Sequence[Summary], events: Sequence[Event]) -> list[Day]:
+class _Span(NamedTuple):
+    """Seconds on the clock that the page shows, and what happened then."""
+
+    start: float
+    end: float
+    item: Any
+
+
+def day_timelines(overview: Overview, events: Sequence[Event]) -> list[Day]:
     """The latest day comes first. A single day shows just the hours that have footage."""
-    starts = {video.video: _local(video.start) for video in summaries if video.start}
-    cameras = _camera_names(summaries)
-    videos: dict[tuple[int, str], list[Summary]] = defaultdict(list)
-    marks: dict[tuple[int, str], list[Event]] = defaultdict(list)
-    for video in summaries:
-        if video.start and video.peaks:
-            start = starts[video.video]
-            for day in _days(start, start + _inner_end_s(video)):
-                videos[day, cameras[video.video]].append(video)
-    for event in (event for event in events if event.video in starts):
-        for day in _days(starts[event.video] + event.start_s, starts[event.video] + event.end_s):
-            marks[day, cameras[event.video]].append(event)
-    zoom = len({day for day, _ in videos}) == 1
-    order = sorted(videos, key=lambda key: (-key[0], key[1]))
-    return [_day(*key, videos[key], marks[key], starts, zoom) for key in order]
+    names = camera_names(period.camera for period in overview.periods)
+    spans: dict[tuple[int, str], list[_Span]] = defaultdict(list)
+    for period in overview.periods:
+        if period.start and period.peaks:
+            start = _local(period.start)
+            # A file that overruns its hour or its day by a moment does not count for the next.
+            inner_end = start + max(0.0, period.end_s - STEP_S)
+            for day in _days(start, inner_end):
+                spans[day, names[period.camera]].append(_Span(start, inner_end, period))
+    found: list[Event | Fault] = [*events, *overview.faults]
+    for item in (item for item in found if item.start_time):
+        start, end = (_local(datetime.fromisoformat(t)) for t in (item.start_time, item.end_time))
+        for day in _days(start, end):
+            if (key := (day, names.get(overview.cameras[item.video], ""))) in spans:
+                spans[key].append(_Span(start, end, item))
+    zoom = len({day for day, _ in spans}) == 1
+    return [_day(*key, spans[key], zoom) for key in sorted(spans, key=lambda k: (-k[0], k[1]))]
 
 
 def _days(start_s: float, end_s: float) -> range:
     return range(int(start_s // _DAY_S), int(end_s // _DAY_S) + 1)
 
 
-def _inner_end_s(video: Summary) -> float:
-    """A file that overruns its hour or its day by a moment does not count for the next."""
-    return max(0.0, video.end_s - STEP_S)
-
-
 def _local(moment: datetime) -> float:
     return timestamp(moment.replace(tzinfo=None))
 
 
-def _camera_names(summaries: Sequence[Summary]) -> dict[str, str]:
-    """Each video's camera, without the folders and the parts that all cameras share."""
-    cameras = [set(video.camera.split("/")) for video in summaries if video.start]
-    shared = set.intersection(*cameras) if cameras else set()
-    return {
-        video.video: " ".join(part for part in video.camera.split("/") if part not in shared)
-        for video in summaries
-    }
-
-
-def _day(
-    day: int,
-    camera: str,
-    videos: Sequence[Summary],
-    events: Sequence[Event],
-    starts: Mapping[str, float],
-    zoom: bool,
-) -> Day:
+def _day(day: int, camera: str, spans: Sequence[_Span], zoom: bool) -> Day:
+    periods, faults, events = (
+        [span for span in spans if isinstance(span.item, kind)] for kind in (Summary, Fault, Event)
+    )
     left, right = day * _DAY_S, (day + 1) * _DAY_S
     if zoom:
-        left = int(min(starts[v.video] for v in videos) // _HOUR_S * _HOUR_S)
-        last = max(starts[video.video] + _inner_end_s(video) for video in videos)
-        right = (int(last // _HOUR_S) + 1) * _HOUR_S
+        left = int(min(span.start for span in periods) // _HOUR_S * _HOUR_S)
+        right = (int(max(span.end for span in periods) // _HOUR_S) + 1) * _HOUR_S
 
-    def columns(video: str, start_s: float, end_s: float) -> slice:
-        shares = (starts[video] + np.array([start_s, end_s]) - left) / (right - left)
-        first, last = np.clip(shares * _COLUMNS // 1 + (0, 1), 0, _COLUMNS).astype(int).tolist()
-        return slice(first, last)
+    def columns(start: Any, end: Any) -> Any:
+        first, last = ((time - left) / (right - left) * _COLUMNS // 1 for time in (start, end))
+        return np.clip([first, last + 1], 0, _COLUMNS).astype(int)
 
     peaks, faulty = np.full(_COLUMNS, -1.0), np.zeros(_COLUMNS, bool)
-    for video in videos:
-        for i, peak in enumerate(video.peaks):
-            own = columns(video.video, i * STEP_S, min((i + 1) * STEP_S, video.end_s))
-            peaks[own] = np.maximum(peaks[own], peak)
-        for fault in video.faults:
-            faulty[columns(fault.video, fault.start_s, fault.end_s)] = True
+    for start, _, period in periods:
+        edges = start + np.minimum(np.arange(len(period.peaks) + 1) * STEP_S, period.end_s)
+        first, stop = columns(edges[:-1], edges[1:])
+        for step in range((stop - first).max()):
+            inside = first + step < stop
+            np.maximum.at(peaks, first[inside] + step, np.array(period.peaks)[inside])
+    for start, end, _ in faults:
+        faulty[slice(*columns(start, end))] = True
 
     def band(start: int, stop: int) -> tuple[float, float]:
         return round(100 * start / _COLUMNS, 2), round(100 * (stop - start) / _COLUMNS, 2)
@@ -174,13 +167,12 @@ def _day(
     changes = np.flatnonzero(np.diff(heights, prepend=100))
     path = "".join(f"H{100 * i / _COLUMNS:.2f}V{heights[i]}" for i in changes)
     step = next(step for step in _TICK_STEPS_S if (right - left) / step <= _MAX_TICKS)
-    spans = ((columns(event.video, event.start_s, event.end_s), event) for event in events)
     return Day(
         date(1970, 1, 1) + timedelta(days=day),
         camera,
         f"M0,100{path}H100V100Z",
         [band(*pair) for pair in true_ranges(peaks >= 0).tolist()],
         [band(*pair) for pair in true_ranges(faulty).tolist()],
-        [(*band(span.start, span.stop), event) for span, event in spans],
+        [(*band(*columns(start, end).tolist()), event) for start, end, event in events],
         [tick(time) for time in range(left, right, step)],
     )

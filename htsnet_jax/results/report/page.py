@@ -23,9 +23,7 @@ from htsnet_jax.video.clock import true_ranges
 from htsnet_jax.video.faults import MEANINGS as FAULT_MEANINGS
 
 _MAX_EVENTS, _OPEN_EVENTS = 1000, 24
-_MAX_VIDEOS, _OPEN_VIDEOS = 300, 12
-_FEW_VIDEOS = 48
-"""With more, a video that is on a day's timeline gets no chart of its own."""
+_OPEN_VIDEOS = 12
 _OPEN_DAYS = 7
 _LISTED = 50
 
@@ -82,10 +80,10 @@ def write_page(path: Path, outcome: Outcome, clips: Mapping[Event, Clip]) -> Non
         links={e: f"{CLIPS}/{quote(c.video.name)}" for e, c in clips.items() if c.video.exists()},
         cues=sorted({event.cue for event in events if event.cue}),
         strengths=_strength_steps(events),
-        days=day_timelines(outcome.summaries, outcome.events or ()),
+        days=day_timelines(outcome.overview, outcome.events or ()),
         cards=cards,
         ids={card["name"]: card["id"] for card in cards},
-        foreign=[video for video in outcome.summaries if video.other_camera],
+        foreign=[*outcome.overview.foreign.items()],
         faults=sorted(outcome.faults, key=lambda f: f.start_s - f.end_s)[:_LISTED],
         missed=_missed(outcome),
         fault_meanings=FAULT_MEANINGS,
@@ -107,7 +105,7 @@ def _embedded(picture: Path) -> str:
 def _dates(outcome: Outcome) -> str:
     days = [
         (video.start + timedelta(seconds=seconds)).date()
-        for video in outcome.summaries
+        for video in outcome.overview.periods
         if video.start
         for seconds in (0, np.nan_to_num(video.end_s) * 0.99)
     ]
@@ -125,14 +123,11 @@ def _strength_steps(events: Sequence[Event]) -> list[float]:
 
 def _video_cards(outcome: Outcome) -> tuple[tuple[float, float], list[dict[str, Any]]]:
     """The range of the charts, and a chart for each video, highest score first."""
-    summaries, truths = outcome.summaries, outcome.truths or {}
-    every = bool(truths) or len(summaries) <= _FEW_VIDEOS
-    numbers = [i for i, video in enumerate(summaries) if every or not video.start]
-    numbers = sorted(numbers, key=lambda i: -summaries[i].peak)[:_MAX_VIDEOS]
+    videos, truths = outcome.overview.charted, outcome.truths or {}
     # Another method's scores may have any range.
     ends = [] if outcome.threshold is None else [outcome.threshold]
     if not outcome.run:
-        ends += [pick(outcome.videos[i].scores) for i in numbers for pick in (np.min, np.max)]
+        ends += [pick(video.scores) for video in videos for pick in (np.min, np.max)]
     low, high = float(min(ends, default=0)), float(max(ends, default=1))
     limits = (0.0, 1.0) if outcome.run or 0 <= low <= high <= 1 else (low, high + 1e-9)
     counts = Counter(event.video for event in outcome.events or ())
@@ -144,7 +139,7 @@ def _video_cards(outcome: Outcome) -> tuple[tuple[float, float], list[dict[str, 
             "id": f"video-{number}",
             "name": video.video,
             "events": counts[video.video],
-            "peak": summaries[number].peak,
+            "peak": float(video.scores.max()),
             "other_camera": video.other_camera,
             "ends": ("0:00", clock(x[-1])) if timed else ("frame 1", f"frame {len(x)}"),
             "chart": charts.timeline(
@@ -152,7 +147,7 @@ def _video_cards(outcome: Outcome) -> tuple[tuple[float, float], list[dict[str, 
             ),
         }
 
-    return limits, [card(number, outcome.videos[number]) for number in numbers]
+    return limits, [card(number, video) for number, video in enumerate(videos)]
 
 
 def _missed(outcome: Outcome) -> list[Missed]:

@@ -45,7 +45,7 @@ def recording_of(source: Source) -> Recording:
     """When the video began, by its path or else by its container."""
     header = containers.read_header(source)
     path = without_extension(source.path, source.name)
-    return recording_at(path, None, header.seconds, header.created)
+    return recording_at(path, None, header.seconds, header.created, source.is_numbered)
 
 
 def shown_size(source: Source) -> tuple[int, int]:

@@ -58,6 +58,28 @@ class ImagePicture:
 
 
 @dataclass(frozen=True)
+class HeldPicture:
+    """A picture that can be stored. It has only the two forms that resampling will ask for."""
+
+    whole: Picture
+    small: Picture
+    pixel_aspect: float = 1.0
+
+    def pixels(self, colour: bool) -> Picture:
+        return self.whole
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.whole.shape[1], self.whole.shape[0]
+
+    def scaled(self, size: tuple[int, int]) -> Picture:
+        return self.small
+
+    def glance(self) -> Picture:
+        return ImagePicture(Image.fromarray(self.whole)).glance()
+
+
+@dataclass(frozen=True)
 class Frame:
     time_s: float
     progress: float
