@@ -1,13 +1,20 @@
 """Picks one camera's files from a recorder's tree."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 from pathlib import Path
 
+from htsnet_jax.files import absolute
 from htsnet_jax.messages import UserError, some_of
-from htsnet_jax.video.recorder import Recording, recording_at, timestamp, without_extension
+from htsnet_jax.video.recorder import (
+    Recording,
+    dated_depth,
+    is_numbered,
+    recording_at,
+    timestamp,
+    without_extension,
+)
 from htsnet_jax.video.sources import Source
 
 _SEPARATORS = "-_ .,"
@@ -65,7 +72,7 @@ def _recording_together(sources: Sequence[Source], recordings: Sequence[Recordin
     starts, folders = defaultdict(list), defaultdict(set)
     for source, recording in zip(sources, recordings, strict=True):
         if recording.start:
-            folders[recording.camera].add(re.sub(r"[0-9]{2,}", "", str(source.path.parent)))
+            folders[recording.camera].add(_folders_under_date(source.path))
             starts[recording.camera].append(timestamp(recording.start))
     periods = {camera: (min(own), max(own)) for camera, own in starts.items()}
     together = set()
@@ -78,3 +85,10 @@ def _recording_together(sources: Sequence[Source], recordings: Sequence[Recordin
         if apart_s <= (_DAY_S / 2 if other_folder else _AT_ONCE_S):
             together |= {first, second}
     return sorted(camera_names(together).values())
+
+
+def _folders_under_date(path: Path) -> tuple[str, ...]:
+    """Those name a camera. A folder above the date may as well name a week, or an export."""
+    whole = absolute(path)
+    inner = whole.parts[-max(1, dated_depth(whole)) : -1]
+    return tuple(name for name in inner[1:] if not is_numbered(name))

@@ -130,6 +130,12 @@ def test_a_tree_of_several_cameras_needs_a_choice(trained, tmp_path):
     assert [video.video for video in outcome.videos] == ["2024-03-05/13/yard/00.14"]
 
 
+def test_one_camera_s_exports_in_folders_of_their_own_are_not_several_cameras(trained, tmp_path):
+    put(tmp_path, "in/evening/2024-03-05/23/59.00.mp4", DAY[:30])
+    put(tmp_path, "in/night/2024-03-06/00/00.00.mp4", DAY[:30])
+    assert len(htsnet_jax.predict(trained, tmp_path / "in", tmp_path / "out").videos) == 2
+
+
 def test_old_results_go_only_with_keep_days_and_do_not_come_back(trained, tmp_path):
     for day in (1, 5, 6):
         put(tmp_path, f"in/2024-03-0{day}/13/yard/00.00.mp4")

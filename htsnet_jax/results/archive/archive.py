@@ -19,6 +19,7 @@ from htsnet_jax.results.folder import REPORT, add_overlay, add_report, overlay_n
 from htsnet_jax.results.outcome import Outcome
 from htsnet_jax.results.report.clips import file_name, remove_clips, stored_clips
 from htsnet_jax.results.score_files import EVENTS, FAULTS, SCORES, write_events, write_faults
+from htsnet_jax.scoring.frames import FrameScores
 from htsnet_jax.scoring.reading import Reading
 from htsnet_jax.scoring.tracker import Progress, score_video
 from htsnet_jax.video.recorder import (
@@ -32,6 +33,8 @@ from htsnet_jax.video.recorder import (
 from htsnet_jax.video.sources import Source
 
 _DAY_S = 86_400
+_REMOVE_EVERY_S = _DAY_S / 4
+"""`watch` removes old results only this often, since scores.csv must then be written anew."""
 
 
 class Pending(NamedTuple):
@@ -66,6 +69,7 @@ class Archive:
         self.out, self.store, self._keep_days, self._overlay = out, store, keep_days, overlay
         self.track: Track | None = None
         self.scored, self._warned = 0, False
+        self._next_removal = time.monotonic()
         self._unwritten: dict[str, str] = {}
 
     def changed(self, sources: Iterable[Source]) -> list[Source]:
@@ -93,10 +97,11 @@ class Archive:
         """Scores a video, unless it has only been moved or touched."""
         try:
             name = self._add(new, progress, reading)
-            if self._overlay and not (self.out / overlay_name(name)).exists():
-                source, model = replace(new.source, name=name), self.store.model
-                video, _ = score_video(model, source, heat_maps=True)
-                self._unwritten |= add_overlay(self.out, model, source, video)
+            file = overlay_name(name)
+            if self._overlay and file not in self._unwritten and not (self.out / file).exists():
+                # The store has no heat maps, so this video is scored again by itself.
+                source = replace(new.source, name=name)
+                self._draw(source, score_video(self.store.model, source, heat_maps=True)[0])
         except (UserError, OSError):
             self.store.note_unread(new.source.name, new.origin)
             raise
@@ -122,13 +127,18 @@ class Archive:
                 self._make_room_for(known, source)
             self._track_for(entry).add(entry, source, progress)
         else:
-            video, _ = score_video(store.model, source, progress=progress, reading=reading)
+            video, _ = score_video(store.model, source, self._overlay, progress, reading)
             if known:
                 self._make_room_for(known, source)
             store.add(replace(entry, seconds=video.end_s))
             store.put(video)
+            if self._overlay:
+                self._draw(source, video)
         self.scored += 1
         return name
+
+    def _draw(self, source: Source, video: FrameScores) -> None:
+        self._unwritten |= add_overlay(self.out, self.store.model, source, video)
 
     def _stored_copy(self, new: Pending, origin: Origin) -> Entry | None:
         """The stored video that this file repeats: one that was touched, moved or remuxed."""
@@ -234,8 +244,9 @@ class Archive:
         store, model = self.store, self.store.model
         if self.track:
             self.track.store_provisional()
-        if self._keep_days is not None:
+        if self._keep_days is not None and time.monotonic() >= self._next_removal:
             self._remove_old(self._keep_days)
+            self._next_removal = time.monotonic() + _REMOVE_EVERY_S
         store.commit()
         views.update_scores_file(store, self.out / SCORES)
         events, overview = views.findings(store)
