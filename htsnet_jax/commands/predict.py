@@ -43,20 +43,20 @@ def predict(
     folder, out, paths = RunFolder.open(run, encoder), Path(out), [*map(Path, as_list(inputs))]
     times, model = TimeOptions(date_order, timezone, names_in), model_at(folder, threshold)
     by_root = name_inputs(folder, find_videos(paths, fps), fps, frames_per_row)
+    sources = [source for own in by_root.values() for source in own]
+    if camera and paths:
+        sources = of_camera(sources, camera)
+    else:
+        for root in by_root.keys() & paths:
+            refuse_several_cameras(by_root[root], root)
     require_drawable(model, overlay)
     with open_store(out, model) as store:
         if not paths and store.is_empty:
             raise UserError("There is no input. Name a video file or a folder.")
         archive = Archive(out, store, times, keep_days, overlay)
-        sources = [source for own in by_root.values() for source in own]
-        new = archive.changed(of_camera(sources, camera) if camera and paths else sources)
-        for root in (root for root in by_root if root in paths and not camera):
-            refuse_several_cameras(
-                [source for source in new if source.path.is_relative_to(root)], root
-            )
-        failures = add_videos(archive, new)
+        failures = add_videos(archive, archive.changed(sources))
         if paths and not archive.scored:
-            log.warning(f"There is no new footage.{archive.last_footage()}")
+            log.warning(f"There is no new footage.{archive.last_footage(sources[-1])}")
         demonstration = folder.tested_on.data is None
         return archive.write(
             report, failures=failures, demonstration=demonstration, run=folder.name

@@ -42,7 +42,7 @@ def train_from(
         if earlier.finished:
             log.info(f"{out} has finished training already.")
             return
-    log.info(f"Adding normal videos to {parent.path}: {len(sources)}.")
+    log.info(f"Making {out} from {parent.path}. New normal videos: {len(sources)}.")
     model = replace(model, config=replace(parent.config, machine=config.machine))
     footage = prepare_more(sources, model.config, parent.spec)
     known = [b for b in (model.backgrounds, footage.backgrounds()) if b is not None]

@@ -110,11 +110,10 @@ def _watch_folder(
         sources = name_inputs(run, found, options.fps, None)[root]
         if options.camera:
             sources = of_camera(sources, options.camera, required=first_look and bool(sources))
-        sources = archive.changed(sources)
-        if first_look and not options.camera:
+        elif first_look:
             refuse_several_cameras(sources, root)
-        first_look = False
-        return sources
+        first_look = first_look and not sources
+        return archive.changed(sources)
 
     place = nullcontext(os.fspath(out)) if out else tempfile.TemporaryDirectory()
     with place as path, open_store(Path(path), model) as store:

@@ -30,6 +30,7 @@ _SAME_HALF = 0.7
 """If half of the view is this similar, something hides the rest, and the camera has not moved."""
 _CARD_SHARE, _CARD_LEVELS = 0.8, 3
 """A recorder's card has this share of its pixels within this many grey levels of one value."""
+_NOTICE_CONTRAST = 32
 _CARD_CHANGE = 0.005
 """At most this share of its pixels change within a segment."""
 _SCALE_FACTOR = 2.0
@@ -132,11 +133,12 @@ class CameraCheck:
             self._set_warning()
 
     def _is_card(self, frames: UInt8[np.ndarray, "frames height width"]) -> bool:
-        """True for a plain picture that does not change, unless the scene itself is like that."""
+        """True for a still notice on a plain ground, unless the scene itself is like that."""
         first, last = frames[[0, -1], between_captions(frames.shape[1])][:, ::3, ::3].astype(int)
         levels = np.convolve(np.bincount(first.ravel()), np.ones(2 * _CARD_LEVELS + 1))
         return bool(
             levels.max() >= _CARD_SHARE * first.size
+            and np.ptp(first) > _NOTICE_CONTRAST
             and (abs(last - first) > _CARD_LEVELS).mean() <= _CARD_CHANGE
             and (self._known @ signature(frames[0])).max() < _MIN_SIMILARITY
         )

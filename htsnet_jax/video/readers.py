@@ -183,13 +183,7 @@ class VideoReader:
 
     @property
     def _cards(self) -> list[Period]:
-        """A blank picture is plain too, but counts as dark."""
-        dark = self._sampler.check.dark_so_far
-        return [
-            (start, end)
-            for start, end in (self._camera.cards if self._camera else ())
-            if not any(a - self._reach <= start and end <= b + self._reach for a, b in dark)
-        ]
+        return self._camera.cards if self._camera else []
 
     @property
     def _between_gaps(self) -> Int[np.ndarray, "ranges 2"]:
@@ -203,8 +197,8 @@ class VideoReader:
     def faults(self, name: str) -> list[Fault]:
         """A gap within a file or a stream is listed with the frames on either side of it."""
         sampler, times, slack_s = self._sampler, self.times, self._footage.gap_s / 2
-        dark = frames_in(times, sampler.check.dark_so_far, slack_s)
-        card = self._near(self._cards, self._footage.segment_period_s) & ~dark
+        card = self._near(self._cards, self._footage.segment_period_s)
+        dark = frames_in(times, sampler.check.dark_so_far, slack_s) & ~card
         frozen = frames_in(times, sampler.check.frozen_so_far, slack_s) & ~dark & ~card
         # A freeze or a blackout is a stall too, which may reach a little further.
         stalled, explained = frames_in(times, sampler.stalls), frozen | dark | card

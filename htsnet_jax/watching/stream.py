@@ -19,7 +19,7 @@ from htsnet_jax.messages import UserError, log
 from htsnet_jax.scoring.events import Event
 from htsnet_jax.scoring.live import FAULT, FAULT_EVERY_S, LiveEvents, Notice
 from htsnet_jax.scoring.stream import Past, StreamScorer, TrainedModel
-from htsnet_jax.video.clock import MAX_SLOW_STEP_S
+from htsnet_jax.video.clock import MAX_SLOW_STEP_S, MIN_GAP_S
 from htsnet_jax.video.decode import tls
 from htsnet_jax.video.decode.frame import Frame
 from htsnet_jax.video.decode.streams import (
@@ -43,6 +43,7 @@ _WARN_BEHIND_S, _SKIP_BEHIND_S = 5.0, 30.0
 _DRIFT_S = 0.25
 """The clock is noted again whenever it has drifted this far from the stream's."""
 _NOTED_TIMES = 20_000
+_HELD_FRAMES = 6
 _URL_ADVICE = "Check the address, the user and the password."
 _PIPE_ADVICE = "A pipe needs a format that can be streamed, such as MPEG-TS or Matroska."
 
@@ -121,18 +122,31 @@ class StreamWatch:
 
     def _receive(self, connection: Connection) -> bool:
         """Takes the next packet, if one comes soon. Says whether there is a frame in hand."""
-        if not self._decoded and not self._closed:
-            item = connection.next()
-            if isinstance(item, Arrival):
-                self._decoder = item.decoder
-                self._decoded += [(frame, item.time) for frame in item.decoder.frames(item.packet)]
-            elif item is not None:
-                self._closed = item
-                held = self._decoder.frames(None) if self._decoder else []
-                self._decoded += [(frame, self._accounted) for frame in held]
+        if not self._decoded:
+            self._decode_next(connection)
         return bool(self._decoded)
 
+    def _decode_next(self, connection: Connection) -> None:
+        item = None if self._closed else connection.next()
+        if isinstance(item, Arrival):
+            self._decoder = item.decoder
+            self._decoded += [(frame, item.time) for frame in item.decoder.frames(item.packet)]
+        elif item is not None:
+            self._closed = item
+            held = self._decoder.frames(None) if self._decoder else []
+            self._decoded += [(frame, self._accounted) for frame in held]
+
+    def _drop_held_frames(self, connection: Connection) -> None:
+        """A decoder gives the last frames before a stall only after it. The fault covers them."""
+        for _ in range(_HELD_FRAMES):
+            self._decode_next(connection)
+        times = [frame.time_s for frame, _ in self._decoded]
+        for _ in range(np.flatnonzero(np.diff(times) > MIN_GAP_S).max(initial=-1) + 1):
+            self._decoded.popleft()
+
     def _stretch(self, connection: Connection) -> Iterator[Notice]:
+        if self._stalled:
+            self._drop_held_frames(connection)
         first, arrived = self._decoded[0]
         if self._frames or arrived - self._accounted > FAULT_EVERY_S:
             yield self._fault(arrived, resumed=True)
@@ -154,6 +168,7 @@ class StreamWatch:
             if not self._receive(connection):
                 if self._closed or time.monotonic() - waiting_since > limit:
                     self._stalled = not (self._closed and self._closed.for_good)
+                    self._outage = NOT_EXAMINED if self._closed else NO_PICTURE
                     return
                 continue
             frame, arrived = self._decoded.popleft()

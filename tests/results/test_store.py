@@ -128,12 +128,20 @@ def test_a_tree_of_several_cameras_needs_a_choice(trained, tmp_path):
             command(camera="gate")
     outcome = htsnet_jax.predict(trained, root, tmp_path / "out", report=False, camera="yard")
     assert [video.video for video in outcome.videos] == ["2024-03-05/13/yard/00.14"]
+    with pytest.raises(UserError, match="several cameras"):
+        htsnet_jax.predict(trained, root, tmp_path / "out")
 
 
 def test_one_camera_s_exports_in_folders_of_their_own_are_not_several_cameras(trained, tmp_path):
     put(tmp_path, "in/evening/2024-03-05/23/59.00.mp4", DAY[:30])
     put(tmp_path, "in/night/2024-03-06/00/00.00.mp4", DAY[:30])
     assert len(htsnet_jax.predict(trained, tmp_path / "in", tmp_path / "out").videos) == 2
+
+
+def test_an_event_that_grows_keeps_one_clip(trained, tmp_path):
+    for part in (0, 1):
+        outcome = htsnet_jax.predict(trained, record(tmp_path / "in", [part]), tmp_path / "out")
+        assert len(outcome.events) == len(list(tmp_path.glob("out/clips/*.mp4"))) == 1
 
 
 def test_old_results_go_only_with_keep_days_and_do_not_come_back(trained, tmp_path):

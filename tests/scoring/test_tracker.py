@@ -169,6 +169,15 @@ def test_a_camera_that_fails_under_a_ticking_clock_is_a_fault(trained, kind):
     assert kind == "moved" or not found.events
 
 
+def test_a_card_with_a_tiny_notice_is_no_darkness(trained):
+    frames = render(5, 150)
+    frames[50:100] = 23
+    frames[50:100, 45:48, 55:70] = 255
+    assert [fault.kind for fault in Model.open(trained).predict(frames, 10).faults] == [
+        "no_picture"
+    ]
+
+
 def test_late_key_frames_do_not_cut_an_event(score, tmp_path):
     frames = render(7, 200, "cart", (60, 140))
     late = np.arange(200) / 10 + np.tile([0.35, 0.27, 0.19, 0.11, 0.03] + [0] * 15, 10)

@@ -92,6 +92,32 @@ def test_a_stream_of_padding_is_a_fault_and_can_be_stopped(
     assert fault["kind"] == "no_picture" and fault["end_s"] - fault["start_s"] >= 2
 
 
+def test_a_stall_that_loses_frames_is_one_fault(trained, video, monkeypatch):
+    import av
+
+    monkeypatch.setattr(stream, "_STALL_S", 0.5)
+    with av.open(str(video)) as file:
+        starts = [packet.pos for packet in file.demux(video=0) if packet.size]
+    data, stalled, paced = video.read_bytes(), threading.Event(), stream.StreamWatch._paced
+
+    def until_the_stall(*arguments):
+        yield from paced(*arguments)
+        stalled.set()
+
+    def get(handler):
+        handler.send_response(200)
+        handler.send_header("Content-Length", str(len(data) - starts[100] + starts[40]))
+        handler.end_headers()
+        handler.wfile.write(data[: starts[40]])
+        stalled.wait()
+        handler.wfile.write(data[starts[100] :])
+
+    monkeypatch.setattr(stream.StreamWatch, "_paced", until_the_stall)
+    with serving(get) as url:
+        faults = [line for line in htsnet_jax.watch(trained, url) if line["type"] == "fault"]
+    assert [fault["kind"] for fault in faults] == ["no_picture"]
+
+
 def test_only_a_stated_length_ends_a_fragmented_mp4(trained, tmp_path):
     plain = write_video(tmp_path / "a.mp4", DAY[:30], g="5")
     remux(plain, tmp_path / "b.mp4", movflags="frag_keyframe+empty_moov")

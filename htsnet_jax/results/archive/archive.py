@@ -205,9 +205,10 @@ class Archive:
                 "be read in two ways. Give --date-order dmy if the day comes first, or else mdy."
             )
 
-    def last_footage(self) -> str:
-        """A sentence that says when the latest stored footage ended, if that is known."""
-        if not (entry := self._latest()):
+    def last_footage(self, like: Source | None = None) -> str:
+        """A sentence on when the stored footage ends, if that is known: of that video's camera."""
+        known = self.store.entry_at(str(absolute(like.path))) if like else None
+        if not (entry := self.store.latest(known.camera) if known else self._latest()):
             return ""
         assert entry.start
         end = later(entry.start, entry.seconds).isoformat(" ", "seconds")

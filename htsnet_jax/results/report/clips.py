@@ -77,7 +77,7 @@ def stored_clips(out: Path) -> dict[str, list[Clip]]:
 def remove_clips(clips: Sequence[Clip]) -> None:
     for clip in clips:
         clip.video.unlink(missing_ok=True)
-        clip.picture.unlink()
+        clip.picture.unlink(missing_ok=True)
 
 
 def clips_of(events: Sequence[Event], out: Path, footage_of: FootageOf) -> dict[Event, Clip]:
@@ -97,6 +97,11 @@ def clips_of(events: Sequence[Event], out: Path, footage_of: FootageOf) -> dict[
             if own:
                 clips[event] = own[0]
             update(advance=1)
+    # An event that has grown since it was first cut leaves a clip that its new one includes.
+    used = set(clips.values())
+    for event, clip in clips.items():
+        unused = (old for old in stored[file_name(event.video)] if old not in used)
+        remove_clips([c for c in unused if clip.start_s <= c.start_s and c.end_s <= clip.end_s])
     return clips
 
 

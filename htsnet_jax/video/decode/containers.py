@@ -91,7 +91,9 @@ def open_container(path: Path) -> Any:
     except av.FFmpegError as error:
         empty = path.exists() and not path.stat().st_size
         cause = "is empty" if empty else f"is truncated or not a video ({error.strerror})"
-        raise UserError(f"{path} {cause}. Copy it again.") from None
+        raise UserError(
+            f"{path} {cause}. Copy it again, unless it is still being recorded."
+        ) from None
     kind, streams = container.format.name, container.streams.video
     still = kind in ("tty", "image2") or "_pipe" in kind
     # FFmpeg takes a stream of JPEG pictures for a single one.
