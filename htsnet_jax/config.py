@@ -164,6 +164,8 @@ class Appearance(_Section):
     """The network's logit is its lowest over this many seconds, so a change must last that long."""
     margin: NotNegative[float] = 45.0
     """With no footage at all, the network's logits up to this would count as normal."""
+    lowest_centre: NotNegative[float] = 4.0
+    """Logits up to this always count as normal. People who stand about reach it on another day."""
     normal_slope: Positive[float] = 0.4
     """A factor on how far a logit is below normal, so that faint changes still rank by size."""
     join_s: NotNegative[float] = 30.0

@@ -75,6 +75,7 @@ MIGRATIONS = {
             "training.snow": 0.0,
             "patches.backbone": None,
             "appearance.learned": True,
+            "appearance.lowest_centre": 0.0,
             "alarm.while_frozen": True,
             # It brings an unfinished run's centres closest to those of that format's rule.
             "alarm.trust_s": 15.0,

@@ -190,7 +190,7 @@ class Resampler:
 
 
 class FrameSampler(Resampler):
-    """Iterates once over one video's samples."""
+    """Iterates over one video's samples, each time from the start."""
 
     def __init__(
         self, source: Source, footage: Footage, size: Size, rgb: bool = False, colour: bool = False
@@ -199,6 +199,7 @@ class FrameSampler(Resampler):
         self.source = source
 
     def __iter__(self) -> Iterator[SampledFrame]:
+        super().__init__(self.footage, self.size, self._rgb, self.colour)
         for frame in read_frames(self.source):
             yield from self.push(frame)
         yield from self.pause()

@@ -52,8 +52,8 @@ def test_calibration_never_compares_a_still_with_its_neighbours_in_time(
         lambda m, s: hidden.append(cue.memory(m.variables)["hidden"]) or score(m, s),
     )
     calibration.calibrate_cue(model, data, cue.name)
-    # The last 3.6 s of the 36 are held out, and an eighth of 36 s counts as close.
+    # The first piece is the first clip of 12 s, and an eighth of 36 s counts as close.
     times = np.array(cue.memory(model.variables)["times"])
-    assert hidden[0][times > 28].all() and not hidden[0][times < 27].any()
+    assert hidden[0][times < 16].all() and not hidden[0][times > 17].any()
     assert 0 < hidden[0].sum() < len(times)
     assert not np.any(cue.memory(model.variables)["hidden"])

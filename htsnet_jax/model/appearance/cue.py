@@ -17,8 +17,6 @@ from htsnet_jax.video.input_spec import InputSpec
 
 _FLOOR_DEPTH, _FLOOR_DISTANCE = 10.0, 0.15
 """The floor is this far below its highest at no distance, and levels off beyond this distance."""
-_LOWEST_CENTRE = 4.0
-"""On another day, people who stand about reach this logit, though none did in training."""
 _FLOOR_BELOW_NORMAL = 4.0
 """The highest floor is this far below the top of normal, so the floor raises no event."""
 _NO_FLOOR = -1e4
@@ -124,6 +122,7 @@ class AppearanceCue(Cue):
 
     def calibrated(self, variables: Variables, normal: float, trust: float) -> Variables:
         # Little footage shows few of the places where people may stand, so the margin is wide.
-        centre = centre_for(normal, trust, _LOWEST_CENTRE, self.settings.margin - _LOWEST_CENTRE)
+        lowest = self.settings.lowest_centre
+        centre = centre_for(normal, trust, lowest, self.settings.margin - lowest)
         floor = np.float32(normal - _FLOOR_BELOW_NORMAL)
         return self.with_memory(variables, centre=centre, floor=floor)
