@@ -42,6 +42,7 @@ _SHADOW_EDGE, _SHADOW_CREEP, _SHADOW_DEPTH = (0.3, 1.5), (0.005, 0.3), (0.25, 0.
 def disturb(key: Array, pixels: Pixels, settings: Training) -> Pixels:
     """Each disturbance goes to its own random share of the crops."""
     shares = {
+        _shadows: settings.shaded,
         _light: settings.relit,
         _jitter: settings.disturbed,
         _rain: settings.disturbed,
@@ -50,8 +51,6 @@ def disturb(key: Array, pixels: Pixels, settings: Training) -> Pixels:
         _lower_rate: settings.low_rate,
         _noise: settings.disturbed,
     }
-    if settings.shaded:  # Without shadows, the others get the keys that come first.
-        shares = {_shadows: settings.shaded} | shares
     chosen_key, *keys = jax.random.split(key, 1 + len(shares))
     draws = Draws(chosen_key, (len(pixels), 1, 1, 1))
     for own_key, (change, share) in zip(keys, shares.items(), strict=True):
