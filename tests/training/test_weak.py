@@ -29,6 +29,8 @@ from tests.helpers import (
 
 def test_labels_teach_an_anomaly_that_one_class_training_misses(tmp_path):
     data, settings = tmp_path / "data", {"weak.rounds": 1, "weak.classifier_steps": 1000} | STREAMED
+    # With tiny's two videos a step, whether 1,000 steps are enough depends on the random draws.
+    settings |= {"weak.novel_videos": 2}
     # In short clips, the vest's sudden coming and going would be all that the labels teach.
     write_scene(data, 24, ["vest"] * 6, frames=150, labelled=["vest"] * 24)
     weak = htsnet_jax.train(tiny(settings | {"steps": 100}), data, tmp_path / "weak")
